@@ -1,0 +1,53 @@
+"""The two functions that need no model."""
+
+from typing import Any, TypeVar, Unpack, overload
+
+from shield_core._extract.finish import classify
+from shield_core._options import Options, settings_from
+from shield_core._read.reader import Reader
+from shield_core._verdict import Verdict
+from shield_core._watch.events import announce, is_logged
+
+T = TypeVar("T")
+
+
+@overload
+def validate_and_repair(
+    text: str, schema: type[T], *, finish_reason: object = None, **options: Unpack[Options]
+) -> Verdict[T]: ...
+@overload
+def validate_and_repair(
+    text: str, schema: object = None, *, finish_reason: object = None, **options: Unpack[Options]
+) -> Verdict[Any]: ...
+def validate_and_repair(
+    text: str, schema: object = None, *, finish_reason: object = None, **options: Unpack[Options]
+) -> Verdict[Any]:
+    """Read one reply: find the JSON, repair what has only one reading, and validate it.
+
+    A bad reply never raises: it gives a verdict that is not `valid`. A faulty schema or option does.
+
+    Args:
+        text: The model's reply.
+        schema: A Pydantic model, any other type that Pydantic takes, a JSON Schema dict, or None for any JSON.
+        finish_reason: Why the reply ended, in any provider's spelling. Pass it whenever you have it.
+    """
+    if not isinstance(text, str):
+        raise TypeError(f"The reply must be a str, not {type(text).__name__}.")
+    settings = settings_from(options)
+    reader = Reader(schema, settings)
+    if not settings.enabled:
+        return Verdict(text, text)
+    reading = reader.read(text, classify(finish_reason), reader.judge())
+    if settings.on_event or is_logged(failed=bool(reading.kind)):
+        announce(
+            reader.event("repair.failed" if reading.kind else "repair.success", reading), settings.listeners
+        )
+    reply = text if settings.include_previous_output else None
+    if reading.kind:
+        return Verdict(None, None, reading.repairs, reader.failure(reading), reply)
+    return Verdict(reading.value, reading.json, reading.repairs, None, reply)
+
+
+def format_instructions(schema: object, **options: Unpack[Options]) -> str:
+    """The text that asks a model for a value of `schema`. It holds braces, so pass it as a variable."""
+    return Reader(schema, settings_from(options)).instructions()

@@ -1,0 +1,1 @@
+"""The loop, what bounds it, and the drivers that connect it to a model."""

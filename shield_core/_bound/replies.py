@@ -1,0 +1,51 @@
+"""Reading a whole `Reply`, whose answer may be its text or its tool calls, a value or a patch."""
+
+from dataclasses import replace
+
+from shield_core._exchange import Reply
+from shield_core._extract.decode import same
+from shield_core._extract.finish import classify
+from shield_core._read.judge import Judge, Reading
+from shield_core._read.reader import Reader, unfinished
+from shield_core._repair.patch import Patch
+from shield_core._validate.schemas import contract_for
+from shield_core._verdict import FailureKind, Unreadable
+
+_ANY_JSON = Judge(contract_for(None))
+
+
+def read_reply(reader: Reader, judge: Judge, reply: Reply) -> Reading:
+    finish = classify(reply.finish_reason)
+    if failed := unfinished(finish):
+        return failed
+    texts = dict.fromkeys(call.arguments.strip() or "{}" for call in reply.calls) or [reply.text]
+    first, *others = (reader.read(text, finish, judge) for text in texts)
+    if any(other.json is None or not same(other.data, first.data) for other in others):
+        message = "The reply holds several different answers. Give exactly one."
+        return Reading.failed(Unreadable(FailureKind.AMBIGUOUS, message))
+    # Arguments that hold no JSON are broken ones, not a refusal.
+    return (
+        replace(first, kind=FailureKind.SYNTAX)
+        if reply.calls and first.kind is FailureKind.NO_JSON
+        else first
+    )
+
+
+def read_real_call(reply: Reply, *, is_welcome: bool) -> Reading:
+    """A call to one of the model's real tools. It is left alone, unless it was cut or nobody will run it."""
+    if failed := unfinished(classify(reply.finish_reason)):
+        return failed
+    message = "No tool can be run here. Give the answer itself."
+    return Reading() if is_welcome else Reading.failed(Unreadable(FailureKind.SCHEMA, message))
+
+
+def read_parts(reader: Reader, reply: Reply, patch: Patch, wrapper: str | None = None) -> Reading:
+    """The value with the reply's parts merged in, not yet validated."""
+    answer = read_reply(reader, replace(_ANY_JSON, wrapper=wrapper), reply)
+    if answer.kind or answer.json is None:
+        return answer
+    if (merged := patch.merged(answer.json)) is None:
+        return Reading.failed(
+            Unreadable(FailureKind.SCHEMA, "The reply holds none of the parts that were asked for.")
+        )
+    return Reading(json=merged, repairs=answer.repairs)

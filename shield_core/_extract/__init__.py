@@ -1,0 +1,1 @@
+"""From a reply to clean JSON text. Nothing here knows the schema."""

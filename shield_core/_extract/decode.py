@@ -1,0 +1,128 @@
+"""From JSON text to plain data, refusing what parsers accept but can only guess at."""
+
+import json
+import math
+from typing import Any, Self
+
+from pydantic_core import from_json, to_json
+
+from shield_core._extract.escapes import BACKSLASH_ADVICE, suspect_string
+from shield_core._extract.grammar import MAX_DEPTH, too_deep
+from shield_core._verdict import FailureKind, Unreadable
+
+
+class NotJson(Unreadable):
+    """The text does not parse, as opposed to parsing into something doubtful."""
+
+
+def decode(text: str) -> tuple[Any, bool]:
+    """Return the data, and whether a key was repeated with an equal value."""
+    data = _parse(text)
+    # Writing the data out again is the fastest way to learn what the parser dropped or changed.
+    written = to_json(data)
+    if len(written) > 2 * MAX_DEPTH:
+        _check_empty_levels(written)
+    if literal := suspect_string(text):
+        message = f"A backslash in a string has two readings. {BACKSLASH_ADVICE}"
+        raise Unreadable(FailureKind.SYNTAX, message, f"{message} The string is {shorten(literal)}")
+    maybe_repeated = written.count(b":") != text.count(":") or ("\\" in text and "\\u003" in text)
+    if maybe_repeated or (b"I" in written and b"Infinity" in written):
+        return data, _look_closely(text)
+    return data, False
+
+
+def _parse(text: str | bytes) -> Any:
+    try:
+        return from_json(text, allow_inf_nan=False)
+    except (ValueError, TypeError) as error:  # A lone surrogate gives either, by where it stands.
+        if "recursion limit" in str(error):
+            raise too_deep() from None
+        raise NotJson(
+            FailureKind.SYNTAX, "The JSON holds a broken character or an overlong number."
+        ) from None
+
+
+def _check_empty_levels(written: bytes) -> None:
+    """The parser stops at our depth limit, but does not count an empty container as a level."""
+    skeleton = written.translate(None, _NOT_BRACKETS)
+    if len(skeleton.replace(b"{}", b"").replace(b"[]", b"")) >= 2 * (MAX_DEPTH - 1):
+        _parse(written.replace(b"[]", b"[0]").replace(b"{}", b"[0]"))
+
+
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+
+
+def _look_closely(text: str) -> bool:
+    repeated = False
+
+    def members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        nonlocal repeated
+        found: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in found:
+                repeated = True
+                if not same(found[key], value):
+                    message = "A key is repeated with another value. Give each key once."
+                    raise Unreadable(FailureKind.AMBIGUOUS, message, f"{message} The key is {quote(key)}.")
+            found[key] = value
+        return found
+
+    def finite(number: str) -> float:
+        if math.isinf(float(number)):
+            raise Unreadable(FailureKind.SYNTAX, "A number is too large to represent.")
+        return float(number)
+
+    json.loads(text, object_pairs_hook=members, parse_float=finite)
+    return repeated
+
+
+def same(left: Any, right: Any) -> bool:
+    """Equality of JSON data, in which true is not 1."""
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(same(item, right[key]) for key, item in left.items())
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(same, left, right))
+    return bool(left == right) and isinstance(left, bool) == isinstance(right, bool)
+
+
+class Spelled(float):
+    """A float that remembers its digits, which a Decimal field needs."""
+
+    digits: str
+
+    def __new__(cls, digits: str) -> Self:
+        number = super().__new__(cls, digits)
+        number.digits = digits
+        return number
+
+
+def load_exactly(text: str) -> Any:
+    """Parse clean JSON that is going to be edited and then written by `dump_exactly`."""
+    return json.loads(text, parse_float=Spelled)
+
+
+def dump_exactly(data: Any) -> str:
+    if isinstance(data, dict):
+        members = (f"{dump_exactly(key)}: {dump_exactly(item)}" for key, item in data.items())
+        return "{" + ", ".join(members) + "}"
+    if isinstance(data, list):
+        return "[" + ", ".join(map(dump_exactly, data)) + "]"
+    if isinstance(data, Spelled):
+        return data.digits
+    text = json.dumps(data, ensure_ascii=False)
+    if suspect_string(text):  # The data is settled by now, so it must not read as doubtful again.
+        pieces = text.split("\\\\")
+        for letter, character in zip("bfnrt", "\b\f\n\r\t", strict=True):
+            pieces = [piece.replace(f"\\{letter}", f"\\u{ord(character):04x}") for piece in pieces]
+        return "\\\\".join(pieces)
+    return text
+
+
+def shorten(text: str, length: int = 60) -> str:
+    """A piece of a reply that is fit for a message: short, and encodable."""
+    short = text if len(text) <= length else text[:length] + "…"
+    return short.encode(errors="replace").decode()
+
+
+def quote(scalar: object) -> str:
+    return shorten(json.dumps(scalar[:100] if isinstance(scalar, str) else scalar, ensure_ascii=False))

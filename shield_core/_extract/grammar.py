@@ -1,0 +1,40 @@
+"""JSON's tokens as pattern text, and the limits on a reply.
+
+Repeats are possessive throughout this package, so that no input makes a pattern backtrack.
+"""
+
+from shield_core._verdict import FailureKind, Unreadable
+
+MAX_BYTES = 2**24
+MAX_DEPTH = 200
+
+SPACE = r"[ \t\r\n]*+"
+STRING = r'"(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
+NUMBER = r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?+(?:[eE][+-]?[0-9]++)?+"
+SCALAR = rf"{STRING}|{NUMBER}|true|false|null"
+
+BLANK = r"[\s\ufeff\u200b\u2060]"  # With what editors and web pages leave between tokens.
+COMMENT = r"(?://|\#)[^\r\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?"
+GAP = rf"(?:{BLANK}++|{COMMENT})*+"
+BARE_KEY = r"(?:[^\W\d]|\$)[\w$-]*+"
+QUOTES = "\"'“”‘’"
+QUOTED_KEY = rf"[{QUOTES}][^{QUOTES}\n]{{0,200}}+[{QUOTES}]{SPACE}[:：]"
+SPECIAL_TOKEN = r"<[|｜][^<>\s]{1,40}[|｜]>|</s>|<end_of_turn>|<eos>"
+PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
+CLOSERS = {"{": "}", "[": "]"}
+
+
+def too_deep() -> Unreadable:
+    return Unreadable(FailureKind.TOO_LARGE, f"The reply is nested more than {MAX_DEPTH} levels deep.")
+
+
+def too_long() -> Unreadable:
+    return Unreadable(FailureKind.TOO_LARGE, "The reply is larger than 16 MB.")
+
+
+def cut_short() -> Unreadable:
+    return Unreadable(FailureKind.TRUNCATED, "The JSON stops before it is complete.")
+
+
+def byte_size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))

@@ -1,0 +1,286 @@
+"""The exact repairs: rewrite one value as JSON, changing only punctuation that has one reading.
+
+A state machine walks the value. Each state is a method that consumes a token and returns the next
+state. Runs of members that are already clean are left to one regular expression.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+
+from shield_core._extract import grammar
+from shield_core._extract.decode import shorten
+from shield_core._extract.grammar import BARE_KEY, BLANK, CLOSERS, GAP, QUOTED_KEY, QUOTES, SPACE, STRING
+from shield_core._extract.strings import read_literal
+from shield_core._verdict import FailureKind, Repair, Unreadable
+
+_SPACE = re.compile(SPACE)
+_STRING = re.compile(STRING)
+_FILLER = re.compile(rf"({BLANK}++)|{grammar.COMMENT}")
+_CLOSER_AHEAD = re.compile(rf"{GAP}[\]}}]")
+_KEY_AHEAD = re.compile(QUOTED_KEY)
+_BARE_KEY = re.compile(rf"(?:{BARE_KEY}|0|[1-9][0-9]*+)(?={GAP}[:：])")
+_WORD = re.compile(r"[\w.+-]++")
+_CLEAN_WORD = re.compile(rf"{grammar.NUMBER}|true|false|null")
+_BARE_POINT = re.compile(r"(-?)(?:(\.[0-9]++)|((?:0|[1-9][0-9]*+)\.))")
+_CLOSING_FENCE = r"(?:`{3,}+|~{3,}+)(?![\w{\[])"
+_END = re.compile(rf"({_CLOSING_FENCE})|\Z|{grammar.SPECIAL_TOKEN}|</\w++>")
+_CUT_TOKEN = re.compile(rf"(?!\.\.)[\w.+/-]*+{BLANK}*+(?:\Z|{_CLOSING_FENCE})")
+_OMISSION = re.compile(
+    r"\.\.|…|省略|其余|其他|更多|\b(?:rest|remain\w*|more|others?|etc|so on|so forth|omit\w*|truncat\w*|continu\w*"
+    r"|additional|further|brevity|similar\w*|repeat\w*|follows?|todo|snip\w*|skip\w*|elided|not shown|left out"
+    r"|go(?:es)? here|same (?:as|for)|placeholder|abbreviated|shortened|incomplete|partial|usw)\b",
+    re.IGNORECASE,
+)
+_DATA_IN_COMMENT = re.compile(rf"{QUOTED_KEY}|^(?:\#|//)(?:\w++\s*+[,\]}}]|.*,\s*+[\"'\d][^\s,]*+,?$)")
+_INCOMPLETE = "Part of the value seems to be left out. Write all of it, with no comments and no '...'."
+_DOUBLED = "{{"  # On the stack: an outer brace that was dropped, and whose closer goes too.
+
+State = Callable[[], "State | None"]
+
+
+@dataclass(slots=True)
+class Mended:
+    """How far the value reached, and either its JSON or a fault."""
+
+    end: int
+    json: str = ""
+    repairs: list[Repair] = field(default_factory=list)
+    fault: Unreadable | None = None
+    still_open: list[str] = field(default_factory=list)  # Not empty when the walk broke off at `end`.
+    unescaped: list[str] = field(default_factory=list)  # Strings that lost a Markdown backslash.
+
+
+def mend(text: str, start: int, may_close: Callable[[bool], bool]) -> Mended:
+    """Read the value at `start`. `may_close` is told whether a closing fence follows open brackets."""
+    return _Mender(text, start, may_close).run()
+
+
+@cache
+def _clean_runs() -> dict[str, re.Pattern[str]]:
+    """For each kind of container, any number of clean members that another one follows."""
+    key = rf"{STRING}{SPACE}:{SPACE}"
+    value = grammar.SCALAR
+    for _ in range(2):
+        member = rf"(?>{value}){SPACE}(?:,{SPACE}(?![\]}}])|(?=[\]}}]))"
+        value = rf"{grammar.SCALAR}|\[{SPACE}(?:{member})*+\]|\{{{SPACE}(?:{key}{member})*+\}}"
+    member = rf'(?>{value}){SPACE},{SPACE}(?=["\[{{\d])'
+    return {"[": re.compile(f"(?:{member})*+"), "{": re.compile(f"(?:{key}{member})*+")}
+
+
+class _Mender:
+    def __init__(self, text: str, start: int, may_close: Callable[[bool], bool]) -> None:
+        self.text, self.may_close = text, may_close
+        self.position = self.copied = self.token_end = start
+        self.pieces: list[str] = []
+        self.stack: list[str] = []
+        self.result = Mended(start)
+
+    def run(self) -> Mended:
+        state: State | None = self.value
+        try:
+            while state:
+                self.skip_filler()
+                state = state()
+        except Unreadable as fault:
+            if fault.kind is FailureKind.TOO_LARGE:
+                raise
+            self.result.fault = self.result.fault or fault.with_traceback(None)
+            self.result.still_open = [bracket[0] for bracket in self.stack]
+        self.result.end = self.position
+        if not self.result.fault:
+            self.result.json = "".join(self.pieces) + self.text[self.copied : self.position]
+        return self.result
+
+    # The states.
+
+    def value(self) -> State | None:
+        character = self.peek()
+        if character in CLOSERS:
+            self.open(character)
+            return self.first_member
+        if character in QUOTES:
+            self.string()
+        else:
+            self.word()
+        return self.after_value if self.stack else None
+
+    def first_member(self) -> State | None:
+        if self.peek() == CLOSERS[self.stack[-1]]:
+            return self.close()
+        if self.peek() == self.stack[-1] == "{":
+            self.stack[-1] = _DOUBLED
+            self.open("{", "doubled_braces")
+            return self.first_member
+        return self.member()
+
+    def member(self) -> State | None:
+        if run := _clean_runs()[self.stack[-1]].match(self.text, self.position):
+            self.position = run.end()
+        if self.stack[-1] == "[":
+            return self.value()
+        if self.peek() in QUOTES:
+            self.string()
+        elif key := _BARE_KEY.match(self.text, self.position):
+            self.replace(key.end(), f'"{key[0]}"', "bare_key")
+        else:
+            raise self.unexpected("Expected a key in double quotes.")
+        return self.colon
+
+    def colon(self) -> State:
+        if self.peek() not in ":：":
+            raise self.unexpected("Expected ':' after the key.")
+        self.separator(":")
+        return self.value
+
+    def after_value(self) -> State | None:
+        character, innermost = self.peek(), self.stack[-1]
+        if character == CLOSERS[innermost[0]]:
+            return self.close()
+        if end := _END.match(self.text, self.position):
+            self.close_all(fenced=bool(end[1]))
+            return None
+        if innermost != _DOUBLED and character in ",，":
+            if _CLOSER_AHEAD.match(self.text, self.position + 1):
+                self.replace(self.position + 1, "", "trailing_comma")
+                return self.after_value
+            self.separator(",")
+            return self.member
+        if innermost != _DOUBLED and self.comma_is_missing():
+            self.replace(self.position, ",", "missing_comma")
+            return self.member
+        raise self.unexpected(
+            f"Expected ',' or '{CLOSERS[innermost[0]]}'. Inside a string, write a quote as \\\"."
+        )
+
+    # Tokens.
+
+    def open(self, bracket: str, dropped_as: str = "") -> None:
+        if len(self.stack) == grammar.MAX_DEPTH:
+            raise grammar.too_deep()
+        self.stack.append(bracket)
+        if dropped_as:
+            self.replace(self.position + 1, "", dropped_as)
+        else:
+            self.position += 1
+
+    def close(self) -> State | None:
+        if self.stack.pop() == _DOUBLED:
+            self.replace(self.position + 1, "")
+        else:
+            self.position += 1
+        return self.after_value if self.stack else None
+
+    def close_all(self, *, fenced: bool) -> None:
+        if not self.may_close(fenced):
+            raise grammar.cut_short()
+        closers = (CLOSERS[bracket] for bracket in reversed(self.stack) if bracket != _DOUBLED)
+        self.replace(self.position, "".join(closers), "closed_brackets")
+
+    def separator(self, plain: str) -> None:
+        if self.peek() == plain:
+            self.position += 1
+        else:
+            self.replace(self.position + 1, plain, "fullwidth_punctuation")
+
+    def string(self) -> None:
+        if clean := _STRING.match(self.text, self.position):
+            self.position = clean.end()
+            return
+        literal = read_literal(self.text, self.position)
+        if literal is None:
+            self.position = len(self.text)
+            raise grammar.cut_short()
+        if literal.doubt:
+            self.doubt(literal.doubt)
+        if "markdown_escape" in literal.codes:
+            self.result.unescaped.append(json.loads(literal.json))
+        self.replace(literal.end, literal.json, *literal.codes)
+
+    def word(self) -> None:
+        match = _WORD.match(self.text, self.position)
+        word = match[0] if match else ""
+        end = self.position + len(word)
+        if _CLEAN_WORD.fullmatch(word):
+            self.position = end
+        elif word in grammar.PYTHON_WORDS:
+            self.replace(end, grammar.PYTHON_WORDS[word], "python_literal")
+        elif (number := _BARE_POINT.fullmatch(word)) and (
+            number[2] or self.text[end : end + 1] in tuple(",]}")
+        ):
+            self.replace(end, f"{number[1]}0{number[2]}" if number[2] else f"{word}0", "bare_decimal_point")
+        else:
+            raise self.unexpected(
+                "Expected a value: a string in double quotes, a plain finite number, true, false or null."
+            )
+
+    def skip_filler(self) -> None:
+        self.token_end = self.position
+        while True:
+            if space := _SPACE.match(self.text, self.position):
+                self.position = space.end()
+            filler = _FILLER.match(self.text, self.position)
+            if not filler:
+                return
+            if filler[1]:
+                self.replace(filler.end(), " ", "whitespace")
+            else:
+                if self.comment_hides_data(filler):
+                    self.doubt(_INCOMPLETE)
+                self.replace(filler.end(), " ", "comment")
+
+    # Judgements.
+
+    def comment_hides_data(self, comment: re.Match[str]) -> bool:
+        if _OMISSION.search(comment[0]) or _DATA_IN_COMMENT.search(comment[0]):
+            return True
+        if comment.end() == len(self.text):  # It may have swallowed the rest of the value.
+            return any(character in comment[0] for character in ",]}")
+        # In whatever language, a comment that stands where the last member should be replaces it.
+        space = _SPACE.match(self.text, comment.end())
+        if not (space and self.text.startswith(("]", "}"), space.end())):
+            return False
+        previous = self.text[self.token_end - 1]
+        return previous in "[{" or (previous == "," and "\n" in self.text[self.token_end : comment.start()])
+
+    def comma_is_missing(self) -> bool:
+        text, here = self.text, self.position
+        new_line = "\n" in text[self.token_end : here]
+        if self.stack[-1] == "{":
+            spaced = here > self.token_end or text[here - 1] not in QUOTES
+            return bool(
+                (spaced and _KEY_AHEAD.match(text, here)) or (new_line and _BARE_KEY.match(text, here))
+            )
+        previous = text[self.token_end - 1]
+        if previous in "]}":
+            return self.peek() in CLOSERS
+        if previous in QUOTES:  # With a space at the seam, this may be one string written over two lines.
+            seam = text[self.token_end - 2] + text[here + 1 : here + 2]
+            return new_line and self.peek() in QUOTES and " " not in seam
+        return new_line and self.peek().isalnum()
+
+    # Bookkeeping.
+
+    def peek(self) -> str:
+        return self.text[self.position : self.position + 1] or "\0"
+
+    def replace(self, end: int, replacement: str, *codes: str) -> None:
+        self.pieces += self.text[self.copied : self.position], replacement
+        self.result.repairs += [Repair(code, self.position) for code in codes]
+        self.position = self.copied = end
+
+    def doubt(self, message: str) -> None:
+        """Fail the value but walk on, so that its end is known."""
+        self.result.fault = self.result.fault or self.syntax_fault(message)
+
+    def unexpected(self, message: str) -> Unreadable:
+        if _CUT_TOKEN.match(self.text, self.position):
+            return grammar.cut_short()
+        left_out = self.text.startswith(("...", "…"), self.position)
+        return self.syntax_fault(_INCOMPLETE if left_out else message)
+
+    def syntax_fault(self, message: str) -> Unreadable:
+        near = " ".join(self.text[max(0, self.position - 25) : self.position + 25].split())
+        return Unreadable(FailureKind.SYNTAX, message, f"{message} Near: {shorten(near)}")

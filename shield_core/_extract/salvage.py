@@ -1,0 +1,146 @@
+"""json-repair's proposals, and the audit that decides whether one counts.
+
+The audit reads the damaged text with the proposal in hand. It must find every key and scalar in
+order, with nothing left over. It forgives two things: a quote inside a string that cannot be the
+string's end, and a missing closer that could stand nowhere else.
+"""
+
+import json
+import re
+from typing import Any
+
+from shield_core._extract.grammar import NUMBER, PYTHON_WORDS, QUOTED_KEY, SPACE
+from shield_core._extract.strings import read_literal
+from shield_core._verdict import Repair
+
+# json-repair takes seconds on a few kilobytes of the wrong kind, so it sees only lightly damaged text.
+_MAX_CHARACTERS = 20_000
+_MAX_ODDITIES = 40
+_ODDITY = re.compile(
+    r"""(?<![\s\[{,:\\])"(?![,:\]}\r\n])|\\\\\\|/\*|[\[{]\s*+[\[{]\s*+[\[{]|"\s++"|```|\(\("""
+)
+
+_SPACE = re.compile(SPACE)
+_WORD = re.compile(rf"{NUMBER}|true|false|null|True|False|None")
+_FORCES_CLOSER = {"]": re.compile(rf",{SPACE}{QUOTED_KEY}|\}}"), "}": re.compile(rf",{SPACE}\{{|\]")}
+_BARE = {quote: re.compile(rf"(\\.)|{quote}", re.DOTALL) for quote in "\"'"}
+_QUOTATION = re.compile(
+    r'"(?=[\w$#@<(/.])[^"\n\[\]{}]++(?<![\s:])"(?!\s*+[:"\]}])|[„“][^"„“”\n]++"(?=[ .]?\w)'
+)
+_INCHES = re.compile(r'(?<=\d)"(?= ?[^\W\d]|\Z)')
+_APOSTROPHE = re.compile(r"(?<=\w)'(?=\w)")
+
+
+class _Rejected(Exception):
+    pass
+
+
+def salvage(damaged: str, offset: int) -> tuple[str, list[Repair]] | None:
+    """Clean JSON for a text that the exact rules could not read, if a proposal passes the audit."""
+    if len(damaged) > _MAX_CHARACTERS or len(_ODDITY.findall(damaged)) > _MAX_ODDITIES:
+        return None
+    from json_repair import repair_json
+
+    try:
+        proposal = repair_json(damaged, return_objects=True, skip_json_loads=True)
+    except Exception:  # Whatever makes it fail, there is no proposal.
+        return None
+    return audit(damaged, proposal, offset)
+
+
+def audit(damaged: str, proposal: Any, offset: int = 0) -> tuple[str, list[Repair]] | None:
+    reader = _Audit(damaged, offset)
+    try:
+        clean = reader.value(proposal, nested=False)
+    except (_Rejected, ValueError, RecursionError):
+        return None
+    return None if damaged[reader.position :].strip() else (clean, reader.repairs)
+
+
+class _Audit:
+    def __init__(self, text: str, offset: int) -> None:
+        self.text, self.offset, self.position = text, offset, 0
+        self.repairs: list[Repair] = []
+
+    def value(self, proposed: Any, *, nested: bool = True) -> str:
+        if isinstance(proposed, dict | list):
+            return self.container(proposed, nested=nested)
+        if isinstance(proposed, str):
+            return self.string(proposed, inner_quotes=True)
+        self.skip_space()
+        match = _WORD.match(self.text, self.position)
+        word = PYTHON_WORDS.get(match[0], match[0]) if match else ""
+        if not match or repr(json.loads(word)) != repr(proposed):
+            raise _Rejected
+        if word != match[0]:
+            self.note("python_literal")
+        self.position = match.end()
+        return word
+
+    def container(self, proposed: dict[str, Any] | list[Any], *, nested: bool) -> str:
+        opener, closer = "{}" if isinstance(proposed, dict) else "[]"
+        items = list(proposed.values()) if isinstance(proposed, dict) else proposed
+        self.expect(opener)
+        members: list[str] = []
+        for key, item in zip(proposed, items, strict=True):
+            if members:
+                self.expect(",")
+            label = self.string(key, inner_quotes=False) + self.expect(":") if opener == "{" else ""
+            members.append(label + self.value(item))
+        self.skip_space()
+        if trailing := re.compile(rf",{SPACE}(?=\{closer})").match(self.text, self.position):
+            self.note("trailing_comma")
+            self.position = trailing.end()
+        # Were a member of the same kind, the missing closer might be that member's.
+        only_place = nested and items and not any(isinstance(item, type(proposed)) for item in items)
+        if only_place and _FORCES_CLOSER[closer].match(self.text, self.position):
+            self.note("missing_bracket")
+        else:
+            self.expect(closer)
+        return opener + ",".join(members) + closer
+
+    def string(self, proposed: str, *, inner_quotes: bool) -> str:
+        self.skip_space()
+        quote = self.text[self.position : self.position + 1]
+        if quote not in _BARE:
+            raise _Rejected
+        end = self.position
+        for _ in range(proposed.count(quote) + 1):
+            end = self.text.index(quote, end + 1)
+        body = self.text[self.position + 1 : end]
+        escaped = _BARE[quote].sub(lambda match: match[1] or f"\\{quote}", body)
+        literal = read_literal(quote + escaped + quote, 0)
+        if not literal or literal.doubt or "markdown_escape" in literal.codes:
+            raise _Rejected
+        if json.loads(literal.json) != proposed:
+            raise _Rejected
+        if escaped != body:
+            if not (inner_quotes and _quotes_are_content(body, quote)):
+                raise _Rejected
+            self.note("inner_quotes")
+        self.note(*literal.codes)
+        self.position = end + 1
+        return literal.json
+
+    def expect(self, punctuation: str) -> str:
+        self.skip_space()
+        if not self.text.startswith(punctuation, self.position):
+            raise _Rejected
+        self.position += 1
+        return punctuation
+
+    def skip_space(self) -> None:
+        if space := _SPACE.match(self.text, self.position):
+            self.position = space.end()
+
+    def note(self, *codes: str) -> None:
+        self.repairs += [Repair(code, self.offset + self.position) for code in codes]
+
+
+def _quotes_are_content(body: str, quote: str) -> bool:
+    """Whether every quote in `body` belongs to a quotation, an inch mark or an apostrophe."""
+    if quote == "'":
+        return "'" not in _APOSTROPHE.sub("", body)
+    if re.search(r'"\s*+,\s*+"|\\"', body):
+        return False
+    return '"' not in _QUOTATION.sub("", body) or '"' not in _INCHES.sub("", body)

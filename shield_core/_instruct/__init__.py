@@ -1,0 +1,1 @@
+"""How a schema is shown to a model, in a prompt and on the wire."""

@@ -1,0 +1,1 @@
+"""Reading one reply from end to end: extract, validate, and choose among the candidates."""

@@ -1,0 +1,119 @@
+"""Judging one clean JSON text: the validator, the guards, grounding, and unwrapping."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from shield_core._extract.decode import NotJson, decode, dump_exactly, load_exactly
+from shield_core._validate import guards
+from shield_core._validate.contract import Contract
+from shield_core._validate.grounding import Source, ungrounded
+from shield_core._validate.shape import types_in
+from shield_core._verdict import FailureKind, Flaw, Repair, Unreadable
+
+_MAX_WRAPPERS = 5
+
+
+@dataclass(slots=True)
+class Reading:
+    """A verdict with what the loop needs besides. `json` is set even if the value is invalid."""
+
+    value: Any = None
+    json: str | None = None
+    data: Any = None
+    repairs: list[Repair] = field(default_factory=list)
+    kind: FailureKind | None = None
+    flaws: list[Flaw] = field(default_factory=list)
+
+    @classmethod
+    def failed(cls, fault: Unreadable) -> "Reading":
+        return cls(kind=fault.kind, flaws=[fault.flaw])
+
+
+@dataclass(slots=True)
+class Judge:
+    contract: Contract
+    strict: bool = True
+    placeholders: frozenset[str] = frozenset()
+    context: Any = None
+    source: Source | None = None
+    grounds: bool = False
+    grounds_everything: bool = False
+    wrapper: str | None = None  # The key that the request asked the answer to be put under.
+
+    def __call__(self, text: str, position: int = 0, wrappers: int = 0) -> Reading:
+        """Raises `Unreadable` if the text is not JSON or is doubtful."""
+        data, has_repeated_key = decode(text)
+        if self.wrapper and not wrappers and isinstance(data, dict) and data.keys() == {self.wrapper}:
+            inner = self(dump_exactly(load_exactly(text)[self.wrapper]), position, 1)
+            return bare if inner.kind and not (bare := self(text, position, 1)).kind else inner
+        reading = Reading(None, text, data)
+        if has_repeated_key:
+            reading.json = dump_exactly(load_exactly(text))
+            reading.repairs.append(Repair("duplicate_key", position))
+        if impostor := guards.impostor(self.contract, data):
+            reading.flaws = [impostor]
+        else:
+            self._validate(reading, position)
+        if not reading.flaws:
+            reading.flaws = self._doubts(text, data)
+        elif wrappers < _MAX_WRAPPERS and (inner := self._unwrapped(text, data, position, wrappers)):
+            return inner
+        reading.kind = FailureKind.SCHEMA if reading.flaws else None
+        return reading
+
+    def _validate(self, reading: Reading, position: int) -> None:
+        result = self.contract.validate(
+            reading.json or "", reading.data, strict=self.strict, context=self.context
+        )
+        reading.value, reading.flaws = result.value, result.flaws
+        if result.coerced_json:
+            reading.json, reading.data = result.coerced_json, result.value
+            reading.repairs.append(Repair("coerced", position))
+        if not result.flaws:
+            for path in self.contract.foreign_objects(reading.data, result.value):
+                reading.flaws.append(
+                    Flaw(path, "None of these keys is in the schema. Use the schema's keys.")
+                )
+        elif not any(flaw.path == () for flaw in result.flaws):  # So that one re-ask hears of every issue.
+            flawed = {flaw.path for flaw in result.flaws}
+            reading.flaws += [
+                flaw for flaw in self._doubts(reading.json or "", reading.data) if flaw.path not in flawed
+            ]
+
+    def _doubts(self, text: str, data: Any) -> list[Flaw]:
+        """What is wrong with the content of a value, whatever its form."""
+        flaws = {}
+        if self.grounds and self.source:
+            found = ungrounded(self.contract.shape, data, self.source, everything=self.grounds_everything)
+            flaws = {flaw.path: flaw for flaw in found}
+        if self.placeholders and (present := self._placeholders_in(text)):
+            flaws |= {flaw.path: flaw for flaw in guards.copied_placeholders(data, present)}
+        return list(flaws.values())
+
+    def _placeholders_in(self, text: str) -> set[str]:
+        escaped, has_angle = "\\" in text and "\\u" in text, "<" in text
+        return {
+            each
+            for each in self.placeholders
+            if (escaped or ((has_angle or each[0] != "<") and each in text))
+            and not (self.source and each in self.source.text)
+        }
+
+    def _unwrapped(self, text: str, data: Any, position: int, wrappers: int) -> Reading | None:
+        if isinstance(data, str) and data.lstrip().startswith(("{", "[")):
+            code, inner_text = "double_encoded", data.strip()
+            if "string" in types_in(self.contract.shape.top):
+                return None
+        elif (step := guards.wrapped_step(self.contract, data)) is not None:
+            code, inner_text = "wrapper", dump_exactly(load_exactly(text)[step])
+        else:
+            return None
+        try:
+            inner = self(inner_text, position, wrappers + 1)
+        except NotJson:
+            return None
+        # An empty value says nothing of what its wrapper meant. And issues must match what the model wrote.
+        if inner.kind or inner.data is None or inner.data == {}:
+            return None
+        inner.repairs.insert(0, Repair(code, position))
+        return inner

@@ -1,0 +1,1 @@
+"""Asking again: the feedback, and asking for part of a value."""

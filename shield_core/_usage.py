@@ -1,0 +1,66 @@
+"""Token counts, summed over attempts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+_INPUT = ("input_tokens", "prompt_tokens", "prompt_eval_count", "prompt_token_count", "inputTokens")
+_OUTPUT = ("output_tokens", "completion_tokens", "eval_count", "candidates_token_count", "outputTokens")
+_TOTAL = ("total_tokens", "total_token_count", "totalTokens")
+_COUNTED = {*_INPUT, *_OUTPUT, *_TOTAL}
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens spent.
+
+    Attributes:
+        details: Every other number that the provider reported, such as cached or reasoning tokens.
+        partial: True if some call reported no usage, so that the true figures are higher.
+    """
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    total_tokens: int = 0
+    details: dict[str, Any] = field(default_factory=dict, hash=False)
+    partial: bool = False
+
+    @classmethod
+    def reported(cls, counts: Mapping[str, Any] | None) -> Self:
+        """Read a provider's usage, under any of the usual names."""
+        numbers = _summed({}, counts or {})
+        if _COUNTED.isdisjoint(numbers):
+            return cls(partial=True)
+        spent_in, spent_out, total = (
+            next((numbers[name] for name in names if name in numbers), 0)
+            for names in (_INPUT, _OUTPUT, _TOTAL)
+        )
+        details = {name: number for name, number in numbers.items() if name not in _COUNTED}
+        return cls(spent_in, spent_out, total or spent_in + spent_out, details)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.total_tokens + other.total_tokens,
+            _summed(self.details, other.details),
+            self.partial or other.partial,
+        )
+
+    def __str__(self) -> str:
+        counts = f"{self.total_tokens} tokens ({self.input_tokens} in, {self.output_tokens} out)"
+        if self.partial:
+            return f"at least {counts}" if self.total_tokens else "tokens not reported"
+        return counts
+
+
+def _summed(left: Mapping[str, Any], right: Mapping[str, Any]) -> dict[str, Any]:
+    total = dict(left)
+    for name, value in right.items():
+        so_far = total.get(name)
+        if isinstance(value, Mapping) and isinstance(so_far, dict | None):
+            if inner := _summed(so_far or {}, value):
+                total[name] = inner
+        elif type(value) in (int, float) and not isinstance(so_far, dict):
+            total[name] = (so_far or 0) + value
+    return total

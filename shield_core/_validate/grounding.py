@@ -1,0 +1,138 @@
+"""Checking that a value occurs in the caller's input."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+from shield_core._validate.contract import got
+from shield_core._validate.shape import Node, Shape, Spot, options_of
+from shield_core._verdict import Flaw
+
+MARK = "x-shield-grounded"
+DECIMAL_MARK = "x-shield-decimal"
+
+# A model rightly rewrites these into their standard form.
+_REWRITTEN_FORMATS = {"date", "date-time", "time", "duration"}
+# These scripts put no spaces between words, so each character's edge is a word boundary.
+_UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_TOKEN = re.compile(
+    rf"[{_UNSPACED}]|\d++(?:[.,'’]\d++)*+|(?:[^\W\d_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0dff])++|\S"
+)
+_NUMBER = re.compile(
+    r"(?P<minus>(?<![\w)])[-−–][$€£¥]?)?(?P<digits>(?:(?<![\w.])\.)?\d++(?:[.,'’_]\d++)*+)(?P<power>e[+-]?\d{1,3}\b)?"
+)
+_SPACE_GROUPED = re.compile(r"(?<![\d.,])\d{1,3}(?: \d{3}(?!\d))++")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?:([.,'’_])\d{3}(?:\1\d{3})*|(?:,\d{2})+,\d{3})")
+
+
+@dataclass(frozen=True)
+class Grounded:
+    """Marks a string or a number that must occur in the input: `Annotated[str, Grounded()]`.
+
+    Letter case, spacing and digit grouping may differ. Null passes. On a list or a model, the mark
+    covers everything inside. Only Output Shield checks it: to Pydantic alone it means nothing.
+    """
+
+    def __get_pydantic_json_schema__(self, core_schema: Any, handler: Any) -> Any:
+        schema = handler(core_schema)
+        wants_marks = getattr(getattr(handler, "generate_json_schema", None), "adds_marks", False)
+        return {**schema, MARK: True} if wants_marks else schema
+
+
+class Source:
+    """The caller's input, indexed the first time that it is searched."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    @cached_property
+    def _tokens(self) -> str:
+        return _tokenised(self.text)
+
+    @cached_property
+    def _numbers(self) -> set[Decimal]:
+        text = _folded(self.text)
+        joined = _SPACE_GROUPED.sub(lambda match: match[0].replace(" ", ""), text)
+        return {
+            number
+            for form in {text, joined}
+            for match in _NUMBER.finditer(form)
+            for number in _readings(match)
+        }
+
+    def has_text(self, value: str) -> bool:
+        return bool(value.strip()) and _tokenised(value) in self._tokens
+
+    def has_number(self, value: float | str) -> bool:
+        return Decimal(str(value)) in self._numbers
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def _tokenised(text: str) -> str:
+    tokens = _TOKEN.findall(_folded(text).replace("’", "'"))
+    plain = (token.replace(",", "") if "," in token and _GROUPED.match(token) else token for token in tokens)
+    return f" {' '.join(plain)} "
+
+
+def _readings(match: re.Match[str]) -> Iterator[Decimal]:
+    """Every number that the digits may mean: "1,250" is 1250 in some countries and 1.25 in others."""
+    digits = match["digits"]
+    spellings = []
+    for point in ".,":
+        whole, _, fraction = digits.partition(point)
+        if (not whole or whole.isdigit() or _GROUPED.fullmatch(whole)) and (
+            not fraction or fraction.isdigit()
+        ):
+            plain = "".join(filter(str.isdigit, whole)) + f".{fraction}"
+            # Three digits after a comma are a group far more often than a fraction.
+            if not (point == "," and fraction and _GROUPED.fullmatch(digits)):
+                spellings.append(plain + (match["power"] or ""))
+    if not spellings:  # A date such as 12.03.2024, or a list with no spaces.
+        spellings = re.findall(r"\d+", digits)
+    for spelling in spellings:
+        yield Decimal(f"-{spelling}" if match["minus"] else spelling)
+
+
+def is_marked(node: Node) -> bool:
+    return MARK in node
+
+
+def ungrounded(shape: Shape, data: Any, source: Source, *, everything: bool) -> Iterator[Flaw]:
+    marked = None  # The walk is depth-first, so one path is enough to know what a mark covers.
+    for spot in shape.walk(data):
+        if marked is not None and spot.path[: len(marked)] != marked:
+            marked = None
+        is_own_mark = any(map(is_marked, spot.nodes))
+        if marked is None and is_own_mark:
+            marked = spot.path
+        is_checked = is_own_mark or ((everything or marked is not None) and _is_free(spot))
+        if is_checked and not _occurs(spot, source):
+            yield got(
+                spot.path, "Not found in the input. Copy the value exactly as the input has it", spot.value
+            )
+
+
+def _is_free(spot: Spot) -> bool:
+    return spot.value != "" and not any(
+        spot.value in options_of(node)
+        or node.get("format") in _REWRITTEN_FORMATS
+        or ("default" in node and node["default"] == spot.value)
+        for node in spot.nodes
+    )
+
+
+def _occurs(spot: Spot, source: Source) -> bool:
+    value = spot.value
+    if isinstance(value, str):
+        is_decimal = any(DECIMAL_MARK in node for node in spot.nodes) and re.fullmatch(
+            r"-?\d+(\.\d+)?", value
+        )
+        return source.has_number(value) if is_decimal else source.has_text(value)
+    return isinstance(value, bool) or not isinstance(value, int | float) or source.has_number(value)
