@@ -1,6 +1,6 @@
 """The drivers, which carry a call's requests to a channel. They decide nothing."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, aclosing, closing, nullcontext
 from typing import TypeVar
 
@@ -141,6 +141,18 @@ class _Inbox:
 
     def last_words(self, error: BaseException) -> list[Event]:
         return [] if self.has_ended else [self.call.aborted(error)]
+
+
+def read_once(call: Call, reply: Reply, publish: Callable[[Event], None]) -> Outcome:
+    """Run a parser's call, whose one reply is already at hand."""
+    flow, inbox = call.flow(), _Inbox(call)
+    while not isinstance(step := inbox.next_step(flow), Outcome):
+        if isinstance(step, Event):
+            with inbox.announcing(step):
+                publish(step)
+        else:
+            inbox.answer = reply
+    return step
 
 
 def closed_after(chunks: Iterator[T]) -> AbstractContextManager[Iterator[T]]:

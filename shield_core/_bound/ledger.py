@@ -1,6 +1,7 @@
 """One call's bookkeeping: its attempts, the turns that it added, its events and its outcome."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -25,6 +26,16 @@ class Outcome:
     attempts: Attempts
     turns: tuple[Turn, ...]  # Every reply and feedback turn, the last reply included.
     reply: Reply
+
+    def record(self, raw: object, as_message: Callable[[Turn], object]) -> dict[str, Any]:
+        """What `include_raw=True` returns."""
+        return {
+            "raw": raw,
+            "parsed": self.value,
+            "parsing_error": self.error,
+            "attempts": self.attempts,
+            "messages": list(map(as_message, self.turns)),
+        }
 
     def unwrap(self) -> Any:
         if self.error:

@@ -71,7 +71,9 @@ class Call:
         self.reader, self.model, self.settings = reader, model, reader.settings
         source = source or self.settings.source or "\n".join(map(without_feedback, inputs))
         self._judge = reader.judge(context, source)
-        self._ladder = Ladder(model, reader.contract, self.settings.route)
+        self._ladder = Ladder(
+            model, reader.contract, self.settings.route if self.settings.enabled else "auto"
+        )
         self._ledger = Ledger(reader, model.name, session_id or self.settings.session_id)
         self._question = _Question()
         self._reading = Reading()
@@ -81,6 +83,10 @@ class Call:
 
     def flow(self) -> Flow:
         why_stopped = ""
+        if not self.settings.enabled:
+            reply = yield Request("text", wire_schema(self.reader.contract))
+            self._ledger.record("text", reply, Reading())
+            return self._ledger.outcome(Reading(value=reply.text))
         try:
             yield from self._attempt()
             while self._reading.kind:
@@ -99,7 +105,7 @@ class Call:
 
     def partial_reader(self) -> PartialReader | None:
         """A reader of the snapshots in the reply that is about to stream, if any are wanted."""
-        if not self.settings.partials or self._question.patch:
+        if not (self.settings.partials and self.settings.enabled) or self._question.patch:
             return None
         contract, wrapper = self.reader.contract, self._wrapper()
         types = types_in(contract.shape.top) or {"object", "array"}

@@ -1,0 +1,38 @@
+"""Output Shield for LangChain."""
+
+from typing import TYPE_CHECKING, Any
+
+from shield_core import ShieldError, ShieldRefusalError, ShieldRepairError, ShieldTruncationError
+from shield_core._extras import needs_extra
+
+with needs_extra("langchain", "langchain_core"):
+    from langchain_shield._channel import aprobe, probe
+    from langchain_shield._chat_model import shield
+    from langchain_shield._parser import ShieldOutputParser
+    from langchain_shield._runnable import RunnableWithRepair
+
+if TYPE_CHECKING:
+    from langchain_shield._middleware import ShieldMiddleware
+
+__all__ = [
+    "RunnableWithRepair",
+    "ShieldError",
+    "ShieldMiddleware",
+    "ShieldOutputParser",
+    "ShieldRefusalError",
+    "ShieldRepairError",
+    "ShieldTruncationError",
+    "aprobe",
+    "probe",
+    "shield",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "ShieldMiddleware":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    with needs_extra(
+        "agents", "langchain"
+    ):  # It takes seconds to import, and most chains have no use for it.
+        from langchain_shield._middleware import ShieldMiddleware
+    return ShieldMiddleware

@@ -1,0 +1,125 @@
+"""The loop's line to a LangChain model."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator, Sequence
+from dataclasses import dataclass
+
+from langchain_core.callbacks import adispatch_custom_event, dispatch_custom_event
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
+
+from langchain_shield._chunks import Gatherer
+from langchain_shield._messages import conversation, reply_in, to_messages, to_reply
+from langchain_shield._target import AnyRunnable, Target
+from shield_core._bound import probe as probing
+from shield_core._bound.drivers import aclosed_after, closed_after
+from shield_core._exchange import Delta, Reply, Request
+from shield_core._watch.events import Event
+
+
+@dataclass
+class LangChainChannel:
+    """Turns what a subclass gets from LangChain into replies, and events into custom events."""
+
+    config: RunnableConfig
+
+    def invoke(self, request: Request) -> object:
+        raise NotImplementedError
+
+    async def ainvoke(self, request: Request) -> object:
+        return self.invoke(request)
+
+    def chunks(self, request: Request) -> Iterator[object]:
+        yield self.invoke(request)
+
+    async def achunks(self, request: Request) -> AsyncIterator[object]:
+        yield await self.ainvoke(request)
+
+    def call(self, request: Request) -> Reply:
+        try:
+            return to_reply(self.invoke(request))
+        except Exception as error:
+            if reply := reply_in(error):
+                return reply
+            raise
+
+    async def acall(self, request: Request) -> Reply:
+        try:
+            return to_reply(await self.ainvoke(request))
+        except Exception as error:
+            if reply := reply_in(error):
+                return reply
+            raise
+
+    def stream(self, request: Request) -> Generator[Delta | Reply, None, None]:
+        gatherer, reply = Gatherer(), None
+        try:
+            with closed_after(self.chunks(request)) as chunks:
+                yield from map(gatherer.add, chunks)
+        except Exception as error:
+            if not (reply := gatherer.reply_despite(error)):
+                raise
+        yield reply or gatherer.reply()
+
+    async def astream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
+        gatherer, reply = Gatherer(), None
+        try:
+            async with aclosed_after(self.achunks(request)) as chunks:
+                async for chunk in chunks:
+                    yield gatherer.add(chunk)
+        except Exception as error:
+            if not (reply := gatherer.reply_despite(error)):
+                raise
+        yield reply or gatherer.reply()
+
+    @property
+    def is_inside_run(self) -> bool:
+        return getattr(self.config.get("callbacks"), "parent_run_id", None) is not None
+
+    def publish(self, event: Event) -> None:
+        if self.is_inside_run:
+            dispatch_custom_event(event.name, event, config=self.config)
+
+    async def apublish(self, event: Event) -> None:
+        if self.is_inside_run:
+            await adispatch_custom_event(event.name, event, config=self.config)
+
+
+@dataclass
+class ModelChannel(LangChainChannel):
+    target: Target
+    messages: Sequence[BaseMessage]
+
+    def _prepared(self, request: Request, *, streaming: bool) -> tuple[AnyRunnable, list[BaseMessage]]:
+        return self.target.runnable_for(request, streaming=streaming), conversation(self.messages, request)
+
+    def invoke(self, request: Request) -> object:
+        runnable, messages = self._prepared(request, streaming=False)
+        return runnable.invoke(messages, self.config)
+
+    async def ainvoke(self, request: Request) -> object:
+        runnable, messages = self._prepared(request, streaming=False)
+        return await runnable.ainvoke(messages, self.config)
+
+    def chunks(self, request: Request) -> Iterator[object]:
+        runnable, messages = self._prepared(request, streaming=True)
+        return runnable.stream(messages, self.config)
+
+    def achunks(self, request: Request) -> AsyncIterator[object]:
+        runnable, messages = self._prepared(request, streaming=True)
+        return runnable.astream(messages, self.config)
+
+
+def probe(model: AnyRunnable) -> probing.ProbeReport:
+    """Send one small request on each route, and report which routes the server really honours."""
+    target = Target.of(model)
+    return probing.probe(
+        target.describe(), ModelChannel(ensure_config(), target, to_messages(probing.PROMPT))
+    )
+
+
+async def aprobe(model: AnyRunnable) -> probing.ProbeReport:
+    """The async twin of `probe`."""
+    target = Target.of(model)
+    return await probing.aprobe(
+        target.describe(), ModelChannel(ensure_config(), target, to_messages(probing.PROMPT))
+    )

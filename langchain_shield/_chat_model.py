@@ -1,0 +1,179 @@
+"""A chat model that stands in for another, and runs the loop whenever structure is asked for."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import Any, Literal, TypeVar, Unpack, overload
+
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, ensure_config
+from pydantic import Field
+
+from langchain_shield._results import message_of
+from langchain_shield._runnable import RunnableWithRepair
+from langchain_shield._target import AnyRunnable, Target
+from shield_core._bound.ledger import Outcome
+from shield_core._options import Options, settings_from
+
+T = TypeVar("T")
+
+_ROUTE_FOR_METHOD = {"json_schema": "native", "function_calling": "tool", "json_mode": "json_mode"}
+
+
+class _MessageLoop(RunnableWithRepair[Any]):
+    name = "ShieldedChatModel"
+    _runs_tools = True
+
+    def _present(self, outcome: Outcome) -> AIMessage:
+        return message_of(outcome)
+
+
+class _ChunkLoop(_MessageLoop):
+    def _present(self, outcome: Outcome) -> AIMessageChunk:
+        fields = message_of(outcome).model_dump(exclude={"type"})
+        return AIMessageChunk(**fields, chunk_position="last")
+
+
+class ShieldedChatModel(BaseChatModel):
+    """What `shield(model)` returns. Calls go straight to the inner model, so callbacks see each one once."""
+
+    model: AnyRunnable
+    options: dict[str, Any] = Field(default_factory=dict)
+
+    def _shielded_model(self) -> AnyRunnable:
+        return self.model
+
+    @property
+    def _llm_type(self) -> str:
+        return str(getattr(self.model, "_llm_type", "output-shield"))
+
+    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> Any:
+        inner = Target.of(self.model).model
+        return (inner if isinstance(inner, BaseChatModel) else super())._get_ls_params(stop, **kwargs)
+
+    def get_num_tokens_from_messages(
+        self, messages: list[BaseMessage], tools: Sequence[Any] | None = None
+    ) -> int:
+        inner: Any = self.model
+        return int(inner.get_num_tokens_from_messages(messages, tools))
+
+    def _runner(
+        self, config: RunnableConfig | None, kwargs: dict[str, Any], loop: type[_MessageLoop]
+    ) -> AnyRunnable:
+        """The inner model for a plain call, or the loop for a structured one."""
+        model = self.model.with_config(callbacks=self.callbacks) if self.callbacks else self.model
+        configured = ensure_config(config).get("configurable", {}).get("output_schema")
+        wanted, options = kwargs.get("response_format"), self.options | {"partials": False}
+        if not options.get("enabled", True) or (configured is None and wanted in (None, {"type": "text"})):
+            return model.bind(**kwargs) if kwargs else model
+        kwargs = {name: value for name, value in kwargs.items() if name != "response_format"}
+        if wanted == {"type": "json_object"}:
+            wanted, options = None, self._preferring("json_mode") | options
+        return loop(model.bind(**kwargs), wanted if configured is None else configured, **options)
+
+    def _preferring(self, route: str | None) -> dict[str, Any]:
+        return {"route": route} if route in Target.of(self.model).describe().sendable else {}
+
+    def invoke(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AIMessage:
+        message: AIMessage = self._runner(config, kwargs, _MessageLoop).invoke(input, config)
+        return message
+
+    async def ainvoke(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AIMessage:
+        message: AIMessage = await self._runner(config, kwargs, _MessageLoop).ainvoke(input, config)
+        return message
+
+    def stream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Iterator[AIMessageChunk]:
+        return self._runner(config, kwargs, _ChunkLoop).stream(input, config)
+
+    def astream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[AIMessageChunk]:
+        return self._runner(config, kwargs, _ChunkLoop).astream(input, config)
+
+    # Only `generate` comes this way. It reports to the callbacks itself, so the inner call must not.
+
+    def _generate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: Any = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        message = self.invoke(messages, {"callbacks": []}, **kwargs, **({"stop": stop} if stop else {}))
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+    async def _agenerate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: Any = None,
+        **kwargs: Any,
+    ) -> ChatResult:
+        message = await self.ainvoke(
+            messages, {"callbacks": []}, **kwargs, **({"stop": stop} if stop else {})
+        )
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+    def bind(self, **kwargs: Any) -> Any:
+        return _Binding(bound=self, kwargs=kwargs, config={})
+
+    def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[LanguageModelInput, AIMessage]:
+        ours = {name: kwargs.pop(name) for name in ("response_format",) if name in kwargs}
+        inner: Any = Target.of(self.model).model
+        bound = inner.bind_tools(tools, **kwargs)
+        if isinstance(bound, RunnableBinding) and bound.bound is inner:
+            return _Binding(bound=self, kwargs={**bound.kwargs, **ours}, config={})
+        return _Binding(bound=self.model_copy(update={"model": bound}), kwargs=ours, config={})
+
+    @overload  # type: ignore[override]
+    def with_structured_output(
+        self, schema: type[T], *, include_raw: Literal[False] = False, **kwargs: Any
+    ) -> Runnable[LanguageModelInput, T]: ...
+    @overload
+    def with_structured_output(
+        self, schema: object, *, include_raw: Literal[True], **kwargs: Any
+    ) -> Runnable[LanguageModelInput, dict[str, Any]]: ...
+    @overload
+    def with_structured_output(
+        self, schema: object = None, *, include_raw: bool = False, **kwargs: Any
+    ) -> Runnable[LanguageModelInput, Any]: ...
+    def with_structured_output(  # pyright: ignore[reportIncompatibleMethodOverride]
+        self, schema: object = None, *, include_raw: bool = False, method: str | None = None, **kwargs: Any
+    ) -> Runnable[LanguageModelInput, Any]:
+        """A `RunnableWithRepair`. It takes any option, and LangChain's `method` as a choice of route."""
+        if method is not None and method not in _ROUTE_FOR_METHOD:
+            raise ValueError(f"method must be one of {', '.join(_ROUTE_FOR_METHOD)}, not {method!r}.")
+        given = {name: value for name, value in kwargs.items() if (name, value) != ("strict", None)}
+        options: Any = self.options | self._preferring(_ROUTE_FOR_METHOD.get(method or "")) | given
+        return RunnableWithRepair(self.model, schema, include_raw=include_raw, **options)
+
+
+class _Binding(RunnableBinding[LanguageModelInput, AIMessage]):  # type: ignore[no-redef]
+    """LangChain's own binding forgets its kwargs when one of these two methods is called on it."""
+
+    def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Any:
+        model: Any = self.bound
+        bound = model.bind_tools(tools, **kwargs)
+        return self.model_copy(update={"bound": bound.bound, "kwargs": {**self.kwargs, **bound.kwargs}})
+
+    def with_structured_output(self, schema: object = None, **kwargs: Any) -> Any:
+        model: Any = self.bound
+        inner = self.model_copy(update={"bound": model.model})
+        return model.model_copy(update={"model": inner}).with_structured_output(schema, **kwargs)
+
+
+def shield(model: AnyRunnable, **options: Unpack[Options]) -> ShieldedChatModel:
+    """Wrap a chat model. Plain calls and ordinary tool calls pass through untouched.
+
+    The loop runs for `with_structured_output`, for a JSON `response_format`, and for a call whose
+    `config["configurable"]` has an `output_schema`. The last two give an `AIMessage` of clean JSON.
+    """
+    settings_from(options)
+    profile = getattr(Target.of(model).model, "profile", None)
+    return ShieldedChatModel(model=model, options=dict(options), profile=profile)

@@ -1,0 +1,59 @@
+"""Gathering a stream's chunks into one reply, at a cost that is linear in its size."""
+
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import AIMessageChunk
+from langchain_core.messages.ai import add_ai_message_chunks
+
+from langchain_shield._messages import FINISH_KEYS, reply_in, to_reply
+from shield_core._exchange import Delta, Reply
+
+
+class Gatherer:
+    def __init__(self) -> None:
+        self._chunks: list[AIMessageChunk] = []
+        self._text: list[str] = []  # Of the plain chunks since the last kept one.
+        self._finish: dict[str, Any] = {}
+        self._whole: Reply | None = None
+
+    def add(self, chunk: object) -> Delta:
+        if isinstance(chunk, str):
+            self._text.append(chunk)
+            return Delta(chunk)
+        if not isinstance(chunk, AIMessageChunk):  # The model does not stream.
+            self._whole = reply = to_reply(chunk)
+            return Delta(reply.text, reply.calls[0].arguments if reply.calls else "")
+        metadata = chunk.response_metadata
+        has_more = chunk.tool_call_chunks or chunk.usage_metadata or chunk.additional_kwargs
+        if (
+            isinstance(chunk.content, str)
+            and self._chunks
+            and not has_more
+            and metadata.keys() <= {"model_provider"}
+        ):
+            self._text.append(chunk.content)
+            return Delta(chunk.content)
+        self._keep_text()
+        self._chunks.append(chunk)
+        self._finish |= {key: metadata[key] for key in FINISH_KEYS if metadata.get(key)}
+        return Delta(str(chunk.text), "".join(call["args"] or "" for call in chunk.tool_call_chunks))
+
+    def _keep_text(self) -> None:
+        if self._text:
+            self._chunks.append(AIMessageChunk("".join(self._text)))
+            self._text.clear()
+
+    def reply(self) -> Reply:
+        if self._whole:
+            return self._whole
+        self._keep_text()
+        merged = add_ai_message_chunks(*self._chunks or [AIMessageChunk("")])
+        merged.response_metadata.update(self._finish)  # Merging joins repeated strings.
+        return to_reply(merged)
+
+    def reply_despite(self, error: Exception) -> Reply | None:
+        if (recovered := reply_in(error)) is None:
+            return None
+        gathered = self.reply()
+        return replace(recovered, usage=gathered.usage) if recovered.usage.partial else recovered

@@ -1,0 +1,133 @@
+"""The loop for an agent's structured response."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.runnables import ensure_config
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.constants import TAG_NOSTREAM
+
+from langchain_shield._channel import LangChainChannel
+from langchain_shield._messages import conversation, input_texts
+from langchain_shield._results import message_of
+from langchain_shield._runs import per_call_options
+from langchain_shield._target import Target, as_tool
+from shield_core._bound import drivers
+from shield_core._bound.ledger import Outcome
+from shield_core._bound.loop import Call
+from shield_core._exchange import Model, Request
+from shield_core._options import Options, Route, settings_from
+from shield_core._read.reader import Reader
+
+
+class ShieldMiddleware(AgentMiddleware):
+    """Gives `create_agent`'s structured response a bounded repair loop. Calls to real tools are left alone.
+
+    The agent ends with a valid `structured_response`, or raises a `ShieldError`.
+    """
+
+    def __init__(self, **options: Unpack[Options]) -> None:
+        super().__init__()
+        self._settings = replace(settings_from(options), partials=False)
+
+    def wrap_model_call(
+        self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
+    ) -> ModelResponse:
+        if request.response_format is None or not self._settings.enabled:
+            return handler(request)
+        return _response(drivers.run(*self._begin(request, handler)))
+
+    async def awrap_model_call(
+        self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
+    ) -> ModelResponse:
+        if request.response_format is None or not self._settings.enabled:
+            return await handler(request)
+        return _response(await drivers.arun(*self._begin(request, handler)))
+
+    def _begin(
+        self, request: ModelRequest, handler: Callable[[ModelRequest], Any]
+    ) -> tuple[Call, "_AgentChannel"]:
+        strategy = request.response_format
+        schema = (
+            strategy.schema
+            if isinstance(strategy, AutoStrategy | ToolStrategy | ProviderStrategy)
+            else strategy
+        )
+        config, target = ensure_config(), Target.of(request.model).with_kwargs(request.model_settings)
+        messages = [*filter(None, [request.system_message]), *request.messages]
+        reader, model = Reader(schema, self._settings), _describe(target, request)
+        call = Call(reader, model, inputs=input_texts(messages), **per_call_options(config))
+        return call, _AgentChannel(config, target, messages, request, handler)
+
+
+def _describe(target: Target, request: ModelRequest) -> Model:
+    model, strategy = target.describe(runs_tools=True), request.response_format
+    ruled_out: set[Route] = set(model.ruled_out)
+    if request.tools:  # Under a format that it is not known to combine with tools, a model cannot call them.
+        combines = (getattr(target.model, "profile", None) or {}).get("structured_output")
+        ruled_out |= {"json_mode"} if combines else {"json_mode", "native"}
+    if isinstance(strategy, ProviderStrategy):
+        ruled_out -= {"native"}
+    elif isinstance(strategy, ToolStrategy):
+        ruled_out = ruled_out - {"tool"} | {"native"}
+    return replace(model, ruled_out=tuple(ruled_out), other_tools=bool(request.tools))
+
+
+def _response(outcome: Outcome) -> ModelResponse:
+    message = message_of(outcome)
+    if outcome.json is not None and outcome.value is None:
+        raise ValueError(
+            "The answer is null, which an agent takes for no answer. Put it in a field of a model."
+        )
+    return ModelResponse(result=[message], structured_response=outcome.value)
+
+
+@dataclass
+class _AgentChannel(LangChainChannel):
+    target: Target
+    messages: list[BaseMessage]
+    original: ModelRequest
+    handler: Callable[[ModelRequest], Any]
+
+    def invoke(self, request: Request) -> AIMessage:
+        with self._unstreamed():
+            return _message_in(self.handler(self._overridden(request)))
+
+    async def ainvoke(self, request: Request) -> AIMessage:
+        with self._unstreamed():
+            return _message_in(await self.handler(self._overridden(request)))
+
+    def _overridden(self, request: Request) -> ModelRequest:
+        messages = conversation(self.messages, request)
+        system = messages.pop(0) if messages and isinstance(messages[0], SystemMessage) else None
+        changes: dict[str, Any] = {
+            "response_format": None,  # The agent's own parse coerces, and accepts a cut reply.
+            "model": self.target.model_for(request, streaming=False),
+            "model_settings": self.target.kwargs_for(request),
+            "system_message": system,
+            "messages": messages,
+        }
+        if request.route == "tool":
+            changes["tools"] = [*self.original.tools, as_tool(request)]
+            changes["tool_choice"] = "any" if self.original.tools else request.wire.name
+        return self.original.override(**changes)
+
+    @contextmanager
+    def _unstreamed(self) -> Iterator[None]:
+        """Keep the tokens of failed attempts out of the agent's message stream."""
+        token = var_child_runnable_config.set(
+            {**self.config, "tags": [*self.config.get("tags", ()), TAG_NOSTREAM]}
+        )
+        try:
+            yield
+        finally:
+            var_child_runnable_config.reset(token)
+
+
+def _message_in(response: ModelResponse) -> AIMessage:
+    return next(message for message in reversed(response.result) if isinstance(message, AIMessage))

@@ -1,0 +1,28 @@
+"""All that differs between providers. A class that is not here has the text route."""
+
+from dataclasses import dataclass
+
+from shield_core._options import Route
+
+
+@dataclass(frozen=True)
+class Provider:
+    routes: tuple[Route, ...]
+    closes_objects: bool = False
+    hides_stream_usage: bool = False  # Behind a custom base URL, unless `stream_usage` is set.
+
+
+_EVERY_ROUTE: tuple[Route, ...] = ("native", "tool", "json_mode", "text")
+_BY_CLASS_NAME = {
+    "BaseChatOpenAI": Provider(_EVERY_ROUTE, hides_stream_usage=True),
+    "ChatAnthropic": Provider(("native", "tool", "text"), closes_objects=True),
+    "ChatBedrockConverse": Provider(("native", "tool", "text"), closes_objects=True),
+    "ChatGoogleGenerativeAI": Provider(_EVERY_ROUTE),
+    "ChatOllama": Provider(_EVERY_ROUTE),
+}
+
+
+def provider_of(model: object) -> Provider | None:
+    """By name, so that no provider's package has to be imported."""
+    names = (cls.__name__ for cls in type(model).__mro__)
+    return next((_BY_CLASS_NAME[name] for name in names if name in _BY_CLASS_NAME), None)

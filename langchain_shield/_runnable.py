@@ -1,0 +1,145 @@
+"""The whole loop as a step of a chain."""
+
+from collections.abc import AsyncIterator, Iterator
+from functools import partial
+from typing import Any, Literal, TypeVar, Unpack, overload
+
+from langchain_core.language_models import LanguageModelInput
+from langchain_core.runnables import Runnable, RunnableConfig
+
+from langchain_shield._channel import ModelChannel
+from langchain_shield._messages import input_texts, to_messages
+from langchain_shield._results import record_of, value_of
+from langchain_shield._runs import astreamed_run, per_call_options, streamed_run
+from langchain_shield._target import AnyRunnable, Target
+from shield_core._bound import drivers
+from shield_core._bound.ledger import Outcome
+from shield_core._bound.loop import Call
+from shield_core._bound.setup import PER_CALL, checked_reader
+from shield_core._options import Options
+
+T = TypeVar("T")
+Schema = TypeVar("Schema")
+
+
+class RunnableWithRepair(Runnable[LanguageModelInput, T]):
+    """Calls a model until its reply is a valid value, within `max_repairs`. It takes what a chat model takes.
+
+    `context`, `session_id` and `source` can also be given for one call, in `config["configurable"]`.
+
+    Args:
+        model: A chat model, with or without bindings, or its `with_structured_output()` runnable.
+        schema: A Pydantic model, any other type that Pydantic takes, a JSON Schema dict, or None for any JSON.
+        include_raw: Do not raise for a bad reply. Return a dict of `raw`, `parsed`, `parsing_error`,
+            `attempts` and `messages`.
+    """
+
+    _runs_tools = False
+
+    @overload
+    def __init__(
+        self: "RunnableWithRepair[dict[str, Any]]",
+        model: AnyRunnable,
+        schema: object = None,
+        *,
+        include_raw: Literal[True],
+        **options: Unpack[Options],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "RunnableWithRepair[Schema]",
+        model: AnyRunnable,
+        schema: type[Schema],
+        *,
+        include_raw: Literal[False] = False,
+        **options: Unpack[Options],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "RunnableWithRepair[Any]",
+        model: AnyRunnable,
+        schema: object = None,
+        *,
+        include_raw: bool = False,
+        **options: Unpack[Options],
+    ) -> None: ...
+    def __init__(
+        self,
+        model: AnyRunnable,
+        schema: object = None,
+        *,
+        include_raw: bool = False,
+        **options: Unpack[Options],
+    ) -> None:
+        self._model, self._target, self._include_raw = model, Target.of(model), include_raw
+        self._reader = checked_reader(schema, options, self._target.describe(runs_tools=self._runs_tools))
+
+    @property
+    def InputType(self) -> Any:
+        return LanguageModelInput
+
+    @property
+    def OutputType(self) -> Any:
+        schema = self._reader.schema
+        return (
+            dict[str, Any]
+            if self._include_raw
+            else Any
+            if schema is None or isinstance(schema, dict)
+            else schema
+        )
+
+    def __repr__(self) -> str:
+        return f"RunnableWithRepair({self._target.describe().name}, {self._reader.contract.title or '...'})"
+
+    def _begin(
+        self, input: LanguageModelInput, config: RunnableConfig, **kwargs: Any
+    ) -> tuple[Call, ModelChannel]:
+        options = per_call_options(config) | {name: kwargs.pop(name) for name in PER_CALL if name in kwargs}
+        messages, target = to_messages(input), self._target.with_kwargs(kwargs)
+        model = target.describe(runs_tools=self._runs_tools)
+        call = Call(self._reader, model, inputs=input_texts(messages), **options)
+        return call, ModelChannel(config, target, messages)
+
+    def _present(self, outcome: Outcome) -> Any:
+        return record_of(outcome) if self._include_raw else value_of(outcome)
+
+    def _untouched(self, output: Any) -> Any:
+        """With `enabled=False`. A caller who asked for a record still gets one."""
+        if not self._include_raw:
+            return output
+        return {"raw": output, "parsed": output, "parsing_error": None, "attempts": (), "messages": [output]}
+
+    def invoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> T:
+        def run(input: LanguageModelInput, config: RunnableConfig) -> Any:
+            if not self._reader.settings.enabled:
+                return self._untouched(self._model.invoke(input, config, **kwargs))
+            return self._present(drivers.run(*self._begin(input, config, **kwargs)))
+
+        return self._call_with_config(run, input, config)
+
+    async def ainvoke(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> T:
+        async def run(input: LanguageModelInput, config: RunnableConfig) -> Any:
+            if not self._reader.settings.enabled:
+                return self._untouched(await self._model.ainvoke(input, config, **kwargs))
+            return self._present(await drivers.arun(*self._begin(input, config, **kwargs)))
+
+        return await self._acall_with_config(run, input, config)
+
+    def stream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Iterator[T]:
+        """Yield the validated result once. With `partials=True`, `Partial` snapshots come first."""
+        if not self._reader.settings.enabled:
+            return (super() if self._include_raw else self._model).stream(input, config, **kwargs)
+        return streamed_run(self, input, config, partial(self._begin, input, **kwargs), self._present)
+
+    def astream(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[T]:
+        """The async twin of `stream`."""
+        if not self._reader.settings.enabled:
+            return (super() if self._include_raw else self._model).astream(input, config, **kwargs)
+        return astreamed_run(self, input, config, partial(self._begin, input, **kwargs), self._present)

@@ -1,0 +1,184 @@
+"""The model inside whatever the caller passed, and that model set up for one request."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel, BaseLanguageModel
+from langchain_core.output_parsers import BaseLLMOutputParser, BaseOutputParser
+from langchain_core.prompts import BasePromptTemplate
+from langchain_core.runnables import (
+    Runnable,
+    RunnableBinding,
+    RunnableParallel,
+    RunnableSequence,
+    RunnableWithFallbacks,
+)
+from langchain_core.runnables.retry import RunnableRetry
+
+from langchain_shield._providers import provider_of
+from shield_core._bound.limits import LIMIT_NAMES, limit_in, with_limit
+from shield_core._exchange import Model, Request
+from shield_core._options import Route
+
+AnyRunnable = Runnable[Any, Any]
+
+_FORMAT_KWARGS = ("response_format", "output_config", "format", "response_json_schema", "response_mime_type")
+_NEEDS_PROFILE: dict[Route, tuple[str, ...]] = {
+    "native": ("structured_output",),
+    "tool": ("tool_calling", "tool_choice"),
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    """A model with its bindings taken off, since `bind_tools` and `model_copy` would lose them."""
+
+    model: AnyRunnable
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    wrappers: tuple[Any, ...] = ()  # Innermost first. They hold config, listeners and retries.
+    is_structured: bool = False
+
+    @classmethod
+    def of(cls, runnable: AnyRunnable) -> "Target":
+        if not isinstance(runnable, Runnable):
+            raise TypeError(
+                f"Expected a LangChain model first and the schema second, not {runnable!r} first."
+            )
+        if isinstance(runnable, RunnableBinding | RunnableRetry):
+            inner = cls.of(runnable.bound)
+            return replace(
+                inner, kwargs={**inner.kwargs, **runnable.kwargs}, wrappers=(*inner.wrappers, runnable)
+            )
+        if shielded := getattr(type(runnable), "_shielded_model", None):  # One loop is enough.
+            return cls.of(shielded(runnable))
+        if isinstance(runnable, RunnableSequence):
+            return cls._of_sequence(runnable)
+        if isinstance(runnable, RunnableWithFallbacks) and cls.of(runnable.runnable).is_structured:
+            raise TypeError(
+                "Fallbacks hide the model's raw reply. Wrap each model, then call with_fallbacks()."
+            )
+        return cls(runnable)
+
+    @classmethod
+    def _of_sequence(cls, sequence: RunnableSequence[Any, Any]) -> "Target":
+        first, *rest = sequence.steps
+        if isinstance(first, BasePromptTemplate):
+            raise TypeError(
+                "Keep the prompt outside, so that it runs once: prompt | RunnableWithRepair(model, ...)."
+            )
+        includes_raw = isinstance(first, RunnableParallel) and first.steps__.keys() == {"raw"}
+        inner = cls.of(
+            first.steps__["raw"] if isinstance(first, RunnableParallel) and includes_raw else first
+        )
+        if not isinstance(inner.model, BaseLanguageModel):
+            return cls(sequence)
+        is_stock = includes_raw or "ls_structured_output_format" in inner.kwargs
+        if len(rest) == 1 and (is_stock or isinstance(rest[0], BaseOutputParser | BaseLLMOutputParser)):
+            return replace(inner, is_structured=True)
+        if is_stock:
+            raise TypeError(
+                "Steps after with_structured_output() hide the model's raw reply. Move them outside."
+            )
+        return cls(sequence)
+
+    def with_kwargs(self, kwargs: dict[str, Any]) -> "Target":
+        return replace(self, kwargs=self.kwargs | kwargs)
+
+    @property
+    def own_route(self) -> Route | None:
+        """The route of a format that the caller has already bound."""
+        tools = self.kwargs.get("tools") or ()
+        forces_tool = self.is_structured or self.kwargs.get("tool_choice") not in (None, "auto", "none")
+        if len(tools) == 1 and forces_tool:
+            return "tool"
+        formats = [self.kwargs[name] for name in _FORMAT_KWARGS if self.kwargs.get(name)]
+        formats = [each for each in formats if each != {"type": "text"} and not _is_only_effort(each)]
+        if not formats:
+            return None
+        is_json_mode = all(each in ("json", "application/json", {"type": "json_object"}) for each in formats)
+        return "json_mode" if is_json_mode else "native"
+
+    def describe(self, *, runs_tools: bool = False) -> Model:
+        model, provider = self.model, provider_of(self.model)
+        fields = vars(model) if isinstance(model, BaseLanguageModel) else {}
+        profile = fields.get("profile") or {}
+        ruled_out = [route for route, keys in _NEEDS_PROFILE.items() if False in map(profile.get, keys)]
+        sendable: tuple[Route, ...] = provider.routes if provider else ("text",)
+        if (
+            not provider
+            and isinstance(model, BaseChatModel)
+            and type(model).bind_tools is not BaseChatModel.bind_tools
+        ):
+            sendable = ("tool", "text")
+            ruled_out += [] if profile.get("tool_calling") else ["tool"]
+        own_route = None if runs_tools else self.own_route
+        other_tools = bool(self.kwargs.get("tools")) and own_route != "tool"
+        if (
+            other_tools
+        ):  # The tool route would replace them, and a format may keep the model from calling them.
+            sendable = tuple(route for route in sendable if route in ("native", "text"))
+            ruled_out += [] if profile.get("structured_output") else ["native"]
+        names = (fields.get(name) for name in ("model_name", "model", "model_id", "deployment_name"))
+        return Model(
+            name=next((name for name in names if isinstance(name, str)), type(model).__name__),
+            handle=model,
+            sendable=(own_route,) if own_route else sendable,
+            ruled_out=tuple(ruled_out),
+            closes_objects=bool(provider and provider.closes_objects),
+            limit=limit_in(self.kwargs, fields),
+            limit_can_change=any(name in fields for name in LIMIT_NAMES)
+            or bool(limit_in(self.kwargs, fields)),
+            highest_limit=profile.get("max_output_tokens"),
+            other_tools=other_tools,
+            runs_tools=runs_tools,
+            own_format=own_route is not None,
+        )
+
+    def model_for(self, request: Request, *, streaming: bool) -> Any:
+        model: Any = self.model
+        changes: dict[str, Any] = {}
+        if request.limit:
+            fields = vars(model)
+            unset = [name for name in LIMIT_NAMES if name in fields and not limit_in(self.kwargs, fields)]
+            # A copy has the original's cache key, and so would be served the cut reply again.
+            changes |= (
+                with_limit(fields, request.limit) | dict.fromkeys(unset[:1], request.limit) | {"cache": False}
+            )
+        if provider := provider_of(model):
+            if (
+                request.route == "tool" and not streaming
+            ):  # Hidden streaming would auto-close broken arguments.
+                changes["disable_streaming"] = True
+            if provider.hides_stream_usage and model.stream_usage is None:
+                changes["stream_usage"] = True
+        return model.model_copy(update=changes) if changes else model
+
+    def kwargs_for(self, request: Request) -> dict[str, Any]:
+        kwargs = self.kwargs | (with_limit(self.kwargs, request.limit) if request.limit else {})
+        # Given a class, OpenAI's SDK validates by itself and loses the reply.
+        sends_schema = isinstance(kwargs.get("response_format"), type) or not self.own_route
+        if request.route == "native" and sends_schema:
+            kwargs["response_format"] = request.wire.response_format()
+        elif request.route == "json_mode" and not self.own_route:
+            kwargs["response_format"] = {"type": "json_object"}
+        return kwargs
+
+    def runnable_for(self, request: Request, *, streaming: bool) -> AnyRunnable:
+        runnable, kwargs = self.model_for(request, streaming=streaming), self.kwargs_for(request)
+        if request.route == "tool" and not self.own_route:
+            runnable = runnable.bind_tools([as_tool(request)], tool_choice=request.wire.name)
+        if kwargs:
+            runnable = runnable.bind(**kwargs)
+        for wrapper in self.wrappers:
+            runnable = wrapper.model_copy(update={"bound": runnable, "kwargs": {}})
+        prepared: AnyRunnable = runnable
+        return prepared
+
+
+def as_tool(request: Request) -> dict[str, Any]:
+    return {"type": "function", "function": request.wire.function()}
+
+
+def _is_only_effort(setting: object) -> bool:
+    """Anthropic's `output_config` holds other things besides a format."""
+    return isinstance(setting, dict) and setting.keys() == {"effort"}

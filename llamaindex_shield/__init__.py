@@ -1,0 +1,24 @@
+"""Output Shield for LlamaIndex."""
+
+from shield_core import ShieldError, ShieldRefusalError, ShieldRepairError, ShieldTruncationError
+from shield_core._extras import needs_extra
+
+with needs_extra("llamaindex", "llama_index"):
+    from llamaindex_shield._channel import aprobe, probe
+    from llamaindex_shield._events import ShieldEvent
+    from llamaindex_shield._llm import shield
+    from llamaindex_shield._parser import ShieldOutputParser
+    from llamaindex_shield._program import ShieldProgram
+
+__all__ = [
+    "ShieldError",
+    "ShieldEvent",
+    "ShieldOutputParser",
+    "ShieldProgram",
+    "ShieldRefusalError",
+    "ShieldRepairError",
+    "ShieldTruncationError",
+    "aprobe",
+    "probe",
+    "shield",
+]

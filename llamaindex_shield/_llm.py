@@ -1,0 +1,137 @@
+"""An LLM that stands in for another, and runs the loop for structured predictions."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, Unpack
+
+from llama_index.core.base.llms.types import LLMMetadata
+from llama_index.core.instrumentation.events.llm import (
+    LLMStructuredPredictEndEvent,
+    LLMStructuredPredictStartEvent,
+)
+from llama_index.core.llms import LLM
+from llama_index.core.llms.function_calling import FunctionCallingLLM
+from llama_index.core.llms.structured_llm import StructuredLLM
+from llama_index.core.prompts import BasePromptTemplate
+from pydantic import BaseModel, Field, SerializeAsAny
+
+from llamaindex_shield._channel import unshielded
+from llamaindex_shield._events import dispatcher
+from llamaindex_shield._program import Kwargs, ShieldProgram
+from shield_core._options import Options, settings_from
+
+T = TypeVar("T")
+
+_SHARED_FIELDS = LLM.model_fields.keys()
+
+
+def _passed_on(name: str) -> Callable[..., Any]:
+    def method(self: "ShieldedLLM", *args: Any, **kwargs: Any) -> Any:
+        return getattr(self.llm, name)(*args, **kwargs)
+
+    method.__name__ = name
+    return method
+
+
+def _awaited(name: str) -> Callable[..., Any]:
+    async def method(self: "ShieldedLLM", *args: Any, **kwargs: Any) -> Any:
+        return await getattr(self.llm, name)(*args, **kwargs)
+
+    method.__name__ = name
+    return method
+
+
+class ShieldedLLM(FunctionCallingLLM):
+    """What `shield(llm)` returns. Every call but a structured one goes straight to the inner model."""
+
+    llm: SerializeAsAny[LLM]
+    options: Kwargs = Field(default_factory=dict, exclude=True)
+
+    def _shielded_llm(self) -> LLM:
+        return self.llm
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in _SHARED_FIELDS and value is not None and getattr(self, "_is_built", False):
+            setattr(self.llm, name, value)  # Query engines hand their callback manager over this way.
+
+    _is_built: bool = False
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "ShieldedLLM"
+
+    @property
+    def metadata(self) -> LLMMetadata:
+        return self.llm.metadata
+
+    chat, achat = _passed_on("chat"), _awaited("achat")
+    complete, acomplete = _passed_on("complete"), _awaited("acomplete")
+    stream_chat, astream_chat = _passed_on("stream_chat"), _awaited("astream_chat")
+    stream_complete, astream_complete = _passed_on("stream_complete"), _awaited("astream_complete")
+    chat_with_tools, achat_with_tools = _passed_on("chat_with_tools"), _awaited("achat_with_tools")
+    stream_chat_with_tools = _passed_on("stream_chat_with_tools")
+    astream_chat_with_tools = _awaited("astream_chat_with_tools")
+    predict_and_call, apredict_and_call = _passed_on("predict_and_call"), _awaited("apredict_and_call")
+    get_tool_calls_from_response = _passed_on("get_tool_calls_from_response")
+    _prepare_chat_with_tools = _passed_on("_prepare_chat_with_tools")
+
+    def _program(self, output_cls: Any, prompt: BasePromptTemplate) -> ShieldProgram[Any]:
+        return ShieldProgram(output_cls, prompt, self.llm, **self.options)
+
+    def structured_predict(
+        self,
+        output_cls: type[T],
+        prompt: BasePromptTemplate,
+        llm_kwargs: Kwargs | None = None,
+        **variables: Any,
+    ) -> T:
+        """Return a validated value, or raise a `ShieldError`, which query engines do not swallow."""
+        _announce_start(output_cls, prompt, variables)
+        return _announced(self._program(output_cls, prompt)(llm_kwargs, **variables))
+
+    async def astructured_predict(
+        self,
+        output_cls: type[T],
+        prompt: BasePromptTemplate,
+        llm_kwargs: Kwargs | None = None,
+        **variables: Any,
+    ) -> T:
+        _announce_start(output_cls, prompt, variables)
+        return _announced(await self._program(output_cls, prompt).acall(llm_kwargs, **variables))
+
+    def stream_structured_predict(
+        self, output_cls: Any, prompt: BasePromptTemplate, llm_kwargs: Kwargs | None = None, **variables: Any
+    ) -> Any:
+        return self._program(output_cls, prompt).stream_call(llm_kwargs, **variables)
+
+    async def astream_structured_predict(
+        self, output_cls: Any, prompt: BasePromptTemplate, llm_kwargs: Kwargs | None = None, **variables: Any
+    ) -> Any:
+        return await self._program(output_cls, prompt).astream_call(llm_kwargs, **variables)
+
+    def as_structured_llm(self, output_cls: type[BaseModel], **kwargs: Any) -> StructuredLLM:
+        """Its streams are always buffered, since each of their items must be of `output_cls`."""
+        buffered = self.model_copy(update={"options": self.options | {"partials": False}})
+        return StructuredLLM(llm=buffered, output_cls=output_cls, **kwargs)
+
+
+def _announce_start(output_cls: Any, prompt: BasePromptTemplate, variables: Kwargs) -> None:
+    dispatcher.event(
+        LLMStructuredPredictStartEvent(output_cls=output_cls, template=prompt, template_args=variables)
+    )
+
+
+def _announced(value: Any) -> Any:
+    dispatcher.event(LLMStructuredPredictEndEvent(output=value))
+    return value
+
+
+def shield(llm: LLM, **options: Unpack[Options]) -> LLM:
+    """Wrap an LLM, so that `structured_predict`, `as_structured_llm` and `output_cls` run the loop."""
+    llm = unshielded(llm)
+    if not settings_from(options).enabled:
+        return llm
+    shared = {name: getattr(llm, name) for name in _SHARED_FIELDS}
+    shielded = ShieldedLLM(llm=llm, options=dict(options), **shared)
+    shielded._is_built = True
+    return shielded

@@ -1,0 +1,45 @@
+"""The loop's turns and instructions, as LlamaIndex's messages or as one prompt."""
+
+from collections.abc import Iterator, Sequence
+
+from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock
+
+from llamaindex_shield._responses import message_in
+from shield_core._exchange import Request, Turn
+
+
+def input_texts(messages: Sequence[ChatMessage]) -> Iterator[str]:
+    """What the caller and their tools said, as opposed to the model."""
+    return (message.content or "" for message in messages if message.role != MessageRole.ASSISTANT)
+
+
+def from_turn(turn: Turn) -> ChatMessage:
+    if turn.replay:
+        return message_in(turn.replay.raw)
+    pairing = {"tool_call_id": turn.answers.id} if turn.answers else {}
+    return ChatMessage(turn.text, role=turn.role, additional_kwargs=pairing)
+
+
+def with_instructions(messages: Sequence[ChatMessage], instructions: str) -> list[ChatMessage]:
+    sent = list(messages)
+    for index, message in enumerate(sent):
+        if message.role in (MessageRole.SYSTEM, MessageRole.DEVELOPER):
+            blocks = list(message.blocks)
+            last = blocks.pop().text + "\n\n" if blocks and isinstance(blocks[-1], TextBlock) else ""  # type: ignore[union-attr]
+            sent[index] = message.model_copy(
+                update={"blocks": [*blocks, TextBlock(text=last + instructions)]}
+            )
+            return sent
+    return [ChatMessage(instructions, role="system"), *sent]
+
+
+def conversation(messages: Sequence[ChatMessage], request: Request) -> list[ChatMessage]:
+    sent = [*messages, *map(from_turn, request.turns)]
+    return with_instructions(sent, request.instructions) if request.instructions else sent
+
+
+def as_prompt(prompt: str, request: Request) -> str:
+    """For a completion model, which has no turns."""
+    labels = {"assistant": "Your reply:\n"}
+    turns = (labels.get(turn.role, "") + turn.text for turn in request.turns)
+    return "\n\n".join(filter(None, [request.instructions, prompt, *turns]))

@@ -1,0 +1,162 @@
+"""The whole loop as a program."""
+
+import copy
+from collections.abc import AsyncGenerator, Generator
+from contextlib import aclosing, closing
+from typing import Any, Generic, Literal, TypeVar, Unpack, overload
+
+from llama_index.core import Settings
+from llama_index.core.llms import LLM
+from llama_index.core.prompts import BasePromptTemplate, PromptTemplate
+from llama_index.core.types import BasePydanticProgram
+
+from llamaindex_shield._channel import LLMChannel, channel_for, unshielded
+from llamaindex_shield._messages import from_turn, input_texts
+from shield_core._bound import drivers
+from shield_core._bound.ledger import Outcome
+from shield_core._bound.loop import Call
+from shield_core._bound.setup import PER_CALL, checked_reader
+from shield_core._options import Options
+
+T = TypeVar("T")
+Schema = TypeVar("Schema")
+Kwargs = dict[str, Any]
+
+
+class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
+    """Calls a model until its reply is a valid value, within `max_repairs`. Build one with `from_defaults`.
+
+    Call it with the template's variables. `context`, `session_id` and `source` may be given for one call too:
+    in `llm_kwargs`, or directly unless the template has a variable of that name.
+    """
+
+    def __init__(
+        self,
+        output_cls: Any,
+        prompt: BasePromptTemplate,
+        llm: LLM,
+        *,
+        include_raw: bool = False,
+        **options: Unpack[Options],
+    ) -> None:
+        self.prompt, self._llm, self._include_raw = prompt, unshielded(llm), include_raw
+        self._reader = checked_reader(output_cls, options, channel_for(llm, "").describe())
+
+    @overload
+    @classmethod
+    def from_defaults(
+        cls,
+        output_cls: object = None,
+        prompt_template_str: str | None = None,
+        prompt: BasePromptTemplate | None = None,
+        llm: LLM | None = None,
+        *,
+        include_raw: Literal[True],
+        **options: Unpack[Options],
+    ) -> "ShieldProgram[Kwargs]": ...
+    @overload
+    @classmethod
+    def from_defaults(
+        cls,
+        output_cls: type[Schema],
+        prompt_template_str: str | None = None,
+        prompt: BasePromptTemplate | None = None,
+        llm: LLM | None = None,
+        *,
+        include_raw: Literal[False] = False,
+        **options: Unpack[Options],
+    ) -> "ShieldProgram[Schema]": ...
+    @overload
+    @classmethod
+    def from_defaults(
+        cls,
+        output_cls: object = None,
+        prompt_template_str: str | None = None,
+        prompt: BasePromptTemplate | None = None,
+        llm: LLM | None = None,
+        *,
+        include_raw: bool = False,
+        **options: Unpack[Options],
+    ) -> "ShieldProgram[Any]": ...
+    @classmethod
+    def from_defaults(
+        cls,
+        output_cls: object = None,
+        prompt_template_str: str | None = None,
+        prompt: BasePromptTemplate | None = None,
+        llm: LLM | None = None,
+        *,
+        include_raw: bool = False,
+        **options: Unpack[Options],
+    ) -> "ShieldProgram[Any]":
+        """Build a program.
+
+        Args:
+            output_cls: A Pydantic model, any other type that Pydantic takes, a JSON Schema dict, or None.
+            llm: By default `Settings.llm`.
+            include_raw: Do not raise for a bad reply. Return a dict of `raw`, `parsed`, `parsing_error`,
+                `attempts` and `messages`.
+        """
+        if (prompt is None) == (prompt_template_str is None):
+            raise ValueError("Give either prompt or prompt_template_str.")
+        prompt = PromptTemplate(prompt_template_str or "") if prompt is None else prompt
+        return cls(output_cls, prompt, llm or Settings.llm, include_raw=include_raw, **options)
+
+    @property
+    def output_cls(self) -> Any:
+        """The schema."""
+        return self._reader.schema
+
+    def _begin(self, llm_kwargs: Kwargs | None, variables: Kwargs) -> tuple[Call, LLMChannel]:
+        llm, kwargs = self._llm, dict(llm_kwargs or {})
+        direct = {
+            name: variables[name] for name in variables.keys() - self.prompt.template_vars if name in PER_CALL
+        }
+        options = direct | {name: kwargs.pop(name) for name in PER_CALL if name in kwargs}
+        template = copy.copy(self.prompt)
+        if template.output_parser:  # A stock program that shares this prompt has left its parser on it.
+            template.output_parser = None
+        if llm.metadata.is_chat_model:
+            messages = llm._extend_messages(template.format_messages(llm=llm, **variables))
+            channel, inputs = LLMChannel(llm, messages, kwargs), list(input_texts(messages))
+        else:
+            inputs = [llm._extend_prompt(template.format(llm=llm, **variables))]
+            channel = LLMChannel(llm, inputs[0], kwargs)
+        return Call(self._reader, channel.describe(), inputs=inputs, **options), channel
+
+    def _present(self, step: Any) -> Any:
+        if not isinstance(step, Outcome):
+            return step
+        if not self._include_raw:
+            return step.unwrap()
+        usage = step.attempts.usage
+        totals = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens}
+        counts = {**step.reply.raw.additional_kwargs, **totals, "total_tokens": usage.total_tokens}
+        return step.record(step.reply.raw.model_copy(update={"additional_kwargs": counts}), from_turn)
+
+    def __call__(self, llm_kwargs: Kwargs | None = None, **variables: Any) -> T:  # type: ignore[override]
+        """Return the validated value, or raise a `ShieldError`."""
+        result: T = self._present(drivers.run(*self._begin(llm_kwargs, variables)))
+        return result
+
+    async def acall(self, llm_kwargs: Kwargs | None = None, **variables: Any) -> T:  # type: ignore[override]
+        """The async twin of calling the program."""
+        result: T = self._present(await drivers.arun(*self._begin(llm_kwargs, variables)))
+        return result
+
+    def stream_call(self, llm_kwargs: Kwargs | None = None, **variables: Any) -> Generator[Any, None, None]:
+        """Yield the validated result once. With `partials=True`, `Partial` snapshots come first."""
+        with closing(drivers.stream(*self._begin(llm_kwargs, variables))) as steps:
+            yield from map(self._present, steps)
+
+    async def astream_call(
+        self, llm_kwargs: Kwargs | None = None, **variables: Any
+    ) -> AsyncGenerator[Any, None]:
+        """The async twin of `stream_call`. As everywhere in LlamaIndex, await it and then iterate."""
+
+        async def results() -> AsyncGenerator[Any, None]:
+            async with aclosing(drivers.astream(*self._begin(llm_kwargs, variables))) as steps:
+                async for step in steps:
+                    yield self._present(step)
+
+        return results()
