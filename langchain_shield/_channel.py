@@ -1,6 +1,7 @@
 """The loop's line to a LangChain model."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator, Sequence
+from contextlib import aclosing, closing
 from dataclasses import dataclass
 
 from langchain_core.callbacks import adispatch_custom_event, dispatch_custom_event
@@ -10,8 +11,8 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_shield._chunks import Gatherer
 from langchain_shield._messages import conversation, reply_in, to_messages, to_reply
 from langchain_shield._target import AnyRunnable, Target
+from shield_core._bound import hangup
 from shield_core._bound import probe as probing
-from shield_core._bound.drivers import aclosed_after, closed_after
 from shield_core._exchange import Delta, Reply, Request
 from shield_core._watch.events import Event
 
@@ -53,7 +54,7 @@ class LangChainChannel:
     def stream(self, request: Request) -> Generator[Delta | Reply, None, None]:
         gatherer, reply = Gatherer(), None
         try:
-            with closed_after(self.chunks(request)) as chunks:
+            with closing(hangup.read(self.chunks(request))) as chunks:
                 yield from map(gatherer.add, chunks)
         except Exception as error:
             if not (reply := gatherer.reply_despite(error)):
@@ -63,7 +64,7 @@ class LangChainChannel:
     async def astream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
         gatherer, reply = Gatherer(), None
         try:
-            async with aclosed_after(self.achunks(request)) as chunks:
+            async with aclosing(hangup.aread(self.achunks(request))) as chunks:
                 async for chunk in chunks:
                     yield gatherer.add(chunk)
         except Exception as error:

@@ -49,7 +49,8 @@ class ShieldedChatModel(BaseChatModel):
 
     def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> Any:
         inner = Target.of(self.model).model
-        return (inner if isinstance(inner, BaseChatModel) else super())._get_ls_params(stop, **kwargs)
+        params = inner._get_ls_params if isinstance(inner, BaseChatModel) else super()._get_ls_params
+        return params(stop, **kwargs)
 
     def get_num_tokens_from_messages(
         self, messages: list[BaseMessage], tools: Sequence[Any] | None = None
@@ -63,7 +64,8 @@ class ShieldedChatModel(BaseChatModel):
         """The inner model for a plain call, or the loop for a structured one."""
         model = self.model.with_config(callbacks=self.callbacks) if self.callbacks else self.model
         configured = ensure_config(config).get("configurable", {}).get("output_schema")
-        wanted, options = kwargs.get("response_format"), self.options | {"partials": False}
+        wanted = kwargs.get("response_format")
+        options: dict[str, Any] = self.options | {"partials": False}
         if not options.get("enabled", True) or (configured is None and wanted in (None, {"type": "text"})):
             return model.bind(**kwargs) if kwargs else model
         kwargs = {name: value for name, value in kwargs.items() if name != "response_format"}
@@ -131,7 +133,7 @@ class ShieldedChatModel(BaseChatModel):
             return _Binding(bound=self, kwargs={**bound.kwargs, **ours}, config={})
         return _Binding(bound=self.model_copy(update={"model": bound}), kwargs=ours, config={})
 
-    @overload  # type: ignore[override]
+    @overload
     def with_structured_output(
         self, schema: type[T], *, include_raw: Literal[False] = False, **kwargs: Any
     ) -> Runnable[LanguageModelInput, T]: ...
@@ -154,7 +156,7 @@ class ShieldedChatModel(BaseChatModel):
         return RunnableWithRepair(self.model, schema, include_raw=include_raw, **options)
 
 
-class _Binding(RunnableBinding[LanguageModelInput, AIMessage]):  # type: ignore[no-redef]
+class _Binding(RunnableBinding[LanguageModelInput, AIMessage]):
     """LangChain's own binding forgets its kwargs when one of these two methods is called on it."""
 
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Any:

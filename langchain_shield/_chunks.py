@@ -41,14 +41,14 @@ class Gatherer:
 
     def _keep_text(self) -> None:
         if self._text:
-            self._chunks.append(AIMessageChunk("".join(self._text)))
+            self._chunks.append(AIMessageChunk(content="".join(self._text)))
             self._text.clear()
 
     def reply(self) -> Reply:
         if self._whole:
             return self._whole
         self._keep_text()
-        merged = add_ai_message_chunks(*self._chunks or [AIMessageChunk("")])
+        merged = add_ai_message_chunks(*self._chunks or [AIMessageChunk(content="")])
         merged.response_metadata.update(self._finish)  # Merging joins repeated strings.
         return to_reply(merged)
 

@@ -115,7 +115,7 @@ def _refusal(message: BaseMessage) -> str:
 
 
 def _calls(message: AIMessage) -> Iterator[ToolCall]:
-    """Arguments as the model wrote them wherever that survives: LangChain closes cut ones when it parses them."""
+    """Arguments as the model wrote them, where that survives: LangChain's parse closes cut ones."""
     if chunks := getattr(message, "tool_call_chunks", None):
         yield from (ToolCall(chunk["id"] or "", chunk["name"] or "", chunk["args"] or "") for chunk in chunks)
         return
@@ -129,7 +129,7 @@ def _calls(message: AIMessage) -> Iterator[ToolCall]:
 
 
 def reply_in(error: Exception) -> Reply | None:
-    """With a response format set, OpenAI's SDK raises for a cut or filtered reply. Turn that back into one."""
+    """With a response format set, OpenAI's SDK raises for a cut or filtered reply. Recover the reply."""
     reason = {"LengthFinishReasonError": "length", "ContentFilterFinishReasonError": "content_filter"}
     if type(error).__name__ not in reason:
         return None

@@ -59,7 +59,7 @@ class ShieldMiddleware(AgentMiddleware):
             else strategy
         )
         config, target = ensure_config(), Target.of(request.model).with_kwargs(request.model_settings)
-        messages = [*filter(None, [request.system_message]), *request.messages]
+        messages: list[BaseMessage] = [*filter(None, [request.system_message]), *request.messages]
         reader, model = Reader(schema, self._settings), _describe(target, request)
         call = Call(reader, model, inputs=input_texts(messages), **per_call_options(config))
         return call, _AgentChannel(config, target, messages, request, handler)

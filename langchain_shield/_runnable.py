@@ -23,8 +23,9 @@ Schema = TypeVar("Schema")
 
 
 class RunnableWithRepair(Runnable[LanguageModelInput, T]):
-    """Calls a model until its reply is a valid value, within `max_repairs`. It takes what a chat model takes.
+    """Calls a model until its reply is a valid value, within `max_repairs`.
 
+    It takes what a chat model takes.
     `context`, `session_id` and `source` can also be given for one call, in `config["configurable"]`.
 
     Args:
@@ -111,7 +112,7 @@ class RunnableWithRepair(Runnable[LanguageModelInput, T]):
         return {"raw": output, "parsed": output, "parsing_error": None, "attempts": (), "messages": [output]}
 
     def invoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> T:
-        def run(input: LanguageModelInput, config: RunnableConfig) -> Any:
+        def run(input: LanguageModelInput, run_manager: Any, config: RunnableConfig) -> Any:
             if not self._reader.settings.enabled:
                 return self._untouched(self._model.invoke(input, config, **kwargs))
             return self._present(drivers.run(*self._begin(input, config, **kwargs)))
@@ -121,7 +122,7 @@ class RunnableWithRepair(Runnable[LanguageModelInput, T]):
     async def ainvoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> T:
-        async def run(input: LanguageModelInput, config: RunnableConfig) -> Any:
+        async def run(input: LanguageModelInput, run_manager: Any, config: RunnableConfig) -> Any:
             if not self._reader.settings.enabled:
                 return self._untouched(await self._model.ainvoke(input, config, **kwargs))
             return self._present(await drivers.arun(*self._begin(input, config, **kwargs)))
@@ -133,7 +134,8 @@ class RunnableWithRepair(Runnable[LanguageModelInput, T]):
     ) -> Iterator[T]:
         """Yield the validated result once. With `partials=True`, `Partial` snapshots come first."""
         if not self._reader.settings.enabled:
-            return (super() if self._include_raw else self._model).stream(input, config, **kwargs)
+            plain = super().stream if self._include_raw else self._model.stream
+            return plain(input, config, **kwargs)
         return streamed_run(self, input, config, partial(self._begin, input, **kwargs), self._present)
 
     def astream(
@@ -141,5 +143,6 @@ class RunnableWithRepair(Runnable[LanguageModelInput, T]):
     ) -> AsyncIterator[T]:
         """The async twin of `stream`."""
         if not self._reader.settings.enabled:
-            return (super() if self._include_raw else self._model).astream(input, config, **kwargs)
+            plain = super().astream if self._include_raw else self._model.astream
+            return plain(input, config, **kwargs)
         return astreamed_run(self, input, config, partial(self._begin, input, **kwargs), self._present)

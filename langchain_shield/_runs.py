@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, aclosing, closing
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
 
@@ -30,7 +30,7 @@ def streamed_run(
     # LangChain does not close the generator that it is given, so this does.
     with ExitStack() as stack:
 
-        def results(_: Iterator[Any], config: RunnableConfig) -> Iterator[Any]:
+        def results(_: Iterator[Any], run_manager: Any, config: RunnableConfig) -> Iterator[Any]:
             steps = stack.enter_context(closing(drivers.stream(*begin(config))))
             return (present(step) if isinstance(step, Outcome) else step for step in steps)
 
@@ -49,11 +49,13 @@ async def astreamed_run(
         async def inputs() -> AsyncIterator[Any]:
             yield shown_input
 
-        async def results(_: AsyncIterator[Any], config: RunnableConfig) -> AsyncIterator[Any]:
+        async def results(
+            _: AsyncIterator[Any], run_manager: Any, config: RunnableConfig
+        ) -> AsyncIterator[Any]:
             async for step in await stack.enter_async_context(aclosing(drivers.astream(*begin(config)))):
                 yield present(step) if isinstance(step, Outcome) else step
 
         run = runnable._atransform_stream_with_config(inputs(), results, config)
-        async with drivers.aclosed_after(run):
+        async with aclosing(cast(AsyncGenerator[Any, None], run)):
             async for result in run:
                 yield result

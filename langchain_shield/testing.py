@@ -84,6 +84,10 @@ class ScriptedChatModel(BaseChatModel):
             call = tool_call_chunk(
                 name=None if index else reply.tool, id=None if index else call_id, args=piece, index=0
             )
-            chunk = AIMessageChunk("", tool_call_chunks=[call]) if reply.tool else AIMessageChunk(piece)
+            chunk = (
+                AIMessageChunk(content="", tool_call_chunks=[call])
+                if reply.tool
+                else AIMessageChunk(content=piece)
+            )
             yield ChatGenerationChunk(message=chunk)
-        yield ChatGenerationChunk(message=AIMessageChunk("", **ending))
+        yield ChatGenerationChunk(message=AIMessageChunk(content="", **ending))

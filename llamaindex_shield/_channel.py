@@ -1,6 +1,7 @@
 """The loop's line to a LlamaIndex model."""
 
 from collections.abc import AsyncGenerator, Generator
+from contextlib import aclosing, closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,8 +13,8 @@ from llamaindex_shield._messages import as_prompt, conversation
 from llamaindex_shield._providers import Provider, provider_of
 from llamaindex_shield._responses import Gatherer, to_reply
 from shield_core import Event
+from shield_core._bound import hangup
 from shield_core._bound import probe as probing
-from shield_core._bound.drivers import aclosed_after, closed_after
 from shield_core._bound.limits import LIMIT_NAMES, limit_in, with_limit
 from shield_core._exchange import Delta, Model, Reply, Request
 from shield_core._options import Route
@@ -40,7 +41,7 @@ class LLMChannel:
     def describe(self) -> Model:
         provider, fields, metadata = self._provider, vars(self.llm), self.llm.metadata
         routes: list[Route] = [] if isinstance(self.prompt, str) else list(provider.routes)
-        # A field wins over a call's kwargs in some clients and loses in others. The lower one is the safe guess.
+        # A field beats a call's kwargs in some clients and loses in others, so take the lower.
         limit = min(filter(None, (limit_in(self.kwargs), limit_in(fields))), default=None)
         return Model(
             name=metadata.model_name,
@@ -85,13 +86,13 @@ class LLMChannel:
 
     def stream(self, request: Request) -> Generator[Delta | Reply, None, None]:
         gatherer = Gatherer()
-        with closed_after(self._send(request, "stream_")) as responses:
+        with closing(hangup.read(self._send(request, "stream_"))) as responses:
             yield from map(gatherer.add, responses)
         yield gatherer.reply()
 
     async def astream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
         gatherer = Gatherer()
-        async with aclosed_after(await self._send(request, "astream_")) as responses:
+        async with aclosing(hangup.aread(await self._send(request, "astream_"))) as responses:
             async for response in responses:
                 yield gatherer.add(response)
         yield gatherer.reply()

@@ -1,6 +1,6 @@
 """Events for LlamaIndex's instrumentation."""
 
-from llama_index.core.instrumentation import get_dispatcher
+from llama_index.core.instrumentation import get_dispatcher  # type: ignore[attr-defined]
 from llama_index.core.instrumentation.events import BaseEvent
 
 from shield_core import Event

@@ -75,7 +75,7 @@ class ShieldedLLM(FunctionCallingLLM):
     get_tool_calls_from_response = _passed_on("get_tool_calls_from_response")
     _prepare_chat_with_tools = _passed_on("_prepare_chat_with_tools")
 
-    def _program(self, output_cls: Any, prompt: BasePromptTemplate) -> ShieldProgram[Any]:
+    def _program(self, output_cls: type[T], prompt: BasePromptTemplate) -> ShieldProgram[T]:
         return ShieldProgram(output_cls, prompt, self.llm, **self.options)
 
     def structured_predict(
@@ -121,7 +121,7 @@ def _announce_start(output_cls: Any, prompt: BasePromptTemplate, variables: Kwar
     )
 
 
-def _announced(value: Any) -> Any:
+def _announced(value: T) -> T:
     dispatcher.event(LLMStructuredPredictEndEvent(output=value))
     return value
 

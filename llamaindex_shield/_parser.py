@@ -42,7 +42,7 @@ class ShieldOutputParser(PydanticOutputParser[Any], Generic[T]):
         super().__init__(output_cls if is_plain_class and self._reader.settings.enabled else object)
 
     def get_format_string(self, escape_json: bool = True) -> str:
-        """The text that asks for the schema. Braces are never doubled: templating is over when it is added."""
+        """The text that asks for the schema. Braces are never doubled, since it is added after templating."""
         return self._reader.instructions()
 
     @property

@@ -134,12 +134,12 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
         counts = {**step.reply.raw.additional_kwargs, **totals, "total_tokens": usage.total_tokens}
         return step.record(step.reply.raw.model_copy(update={"additional_kwargs": counts}), from_turn)
 
-    def __call__(self, llm_kwargs: Kwargs | None = None, **variables: Any) -> T:  # type: ignore[override]
+    def __call__(self, llm_kwargs: Kwargs | None = None, **variables: Any) -> T:
         """Return the validated value, or raise a `ShieldError`."""
         result: T = self._present(drivers.run(*self._begin(llm_kwargs, variables)))
         return result
 
-    async def acall(self, llm_kwargs: Kwargs | None = None, **variables: Any) -> T:  # type: ignore[override]
+    async def acall(self, llm_kwargs: Kwargs | None = None, **variables: Any) -> T:
         """The async twin of calling the program."""
         result: T = self._present(await drivers.arun(*self._begin(llm_kwargs, variables)))
         return result

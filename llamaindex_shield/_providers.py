@@ -1,4 +1,4 @@
-"""All that differs between providers: the `chat` arguments for each route. Any other class has the text route."""
+"""All that differs between providers. A class that is not here has the text route."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

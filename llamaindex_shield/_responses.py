@@ -1,4 +1,4 @@
-"""LlamaIndex's responses as replies. It normalises nothing, so this looks wherever a provider may put things."""
+"""LlamaIndex's responses as replies. It normalises nothing, so look wherever a provider puts things."""
 
 import json
 from collections.abc import Mapping

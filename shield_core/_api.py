@@ -28,7 +28,7 @@ def validate_and_repair(
 
     Args:
         text: The model's reply.
-        schema: A Pydantic model, any other type that Pydantic takes, a JSON Schema dict, or None for any JSON.
+        schema: A Pydantic model, any other type that Pydantic takes, a JSON Schema dict, or None.
         finish_reason: Why the reply ended, in any provider's spelling. Pass it whenever you have it.
     """
     if not isinstance(text, str):

@@ -12,7 +12,7 @@ __all__ = ["OpenTelemetryListener"]
 
 
 class OpenTelemetryListener:
-    """Pass it as `on_event`. It records one span for each call, and counters. It uses the global providers by default."""
+    """An `on_event` listener: one span for each call, and counters. The global providers are the default."""
 
     def __init__(
         self,

@@ -71,6 +71,7 @@ def llamaindex(server):
         api_base=server.url,
         api_key=server.key,
         is_chat_model=True,
+        timeout=600,  # The same as the others have by default.
         temperature=0,
         max_tokens=OUTPUT_TOKENS,
         max_retries=0,

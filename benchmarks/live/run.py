@@ -61,7 +61,12 @@ def main():
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--tasks", choices=SETS, default="tuning")
     parser.add_argument("--first", type=int, help="run only the first so many tasks")
-    parser.add_argument("--workers", type=int, default=1, help="requests in flight at once")
+    parser.add_argument(
+        "--workers",
+        type=int,
+        default=1,
+        help="requests in flight at once; use 1 for `constrained`, which can crash Ollama under the others",
+    )
     parser.add_argument("--log", type=Path, default=LOG, help="results; those in it are not run again")
     parser.add_argument("--replies", type=Path, default=Path(".cache/replies"), help="where replies are kept")
     args = parser.parse_args()

@@ -1,8 +1,7 @@
 """The drivers, which carry a call's requests to a channel. They decide nothing."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, aclosing, closing, nullcontext
-from typing import TypeVar
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from contextlib import AbstractContextManager, aclosing, closing
 
 from shield_core._bound.ledger import Outcome
 from shield_core._bound.loop import Call, Flow, Step
@@ -10,8 +9,6 @@ from shield_core._exchange import Channel, Delta, Reply, Request
 from shield_core._extract.grammar import MAX_BYTES, byte_size
 from shield_core._extract.partials import Partial
 from shield_core._watch.events import Event, announce, only_warning
-
-T = TypeVar("T")
 
 
 def run(call: Call, channel: Channel) -> Outcome:
@@ -153,12 +150,3 @@ def read_once(call: Call, reply: Reply, publish: Callable[[Event], None]) -> Out
         else:
             inbox.answer = reply
     return step
-
-
-def closed_after(chunks: Iterator[T]) -> AbstractContextManager[Iterator[T]]:
-    """Frameworks promise only an iterator, but closing a generator is what closes the provider's stream."""
-    return closing(chunks) if isinstance(chunks, Generator) else nullcontext(chunks)
-
-
-def aclosed_after(chunks: AsyncIterator[T]) -> AbstractAsyncContextManager[AsyncIterator[T]]:
-    return aclosing(chunks) if isinstance(chunks, AsyncGenerator) else nullcontext(chunks)

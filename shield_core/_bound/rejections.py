@@ -4,7 +4,8 @@ import re
 from enum import Enum, auto
 
 _NOT_ABOUT_THE_ROUTE = re.compile(
-    r"context.?(?:length|window|size|overflow|limit)|maximum context|(?:prompt|input) is too long|too many (?:\w+ )?tokens"
+    r"context.?(?:length|window|size|overflow|limit)|maximum context|(?:prompt|input) is too long"
+    r"|too many (?:\w+ )?tokens"
     r"|input token count|exceeds? the (?:available )?context|maximum model length|reduce the length"
     r"|api.?key|unauthori[sz]ed|authenticat|credential|credit balance|billing|quota|rate.?limit|throttl"
     r"|content.?(?:filter|policy|management)|timed? ?out|overloaded",

@@ -6,10 +6,12 @@ import weakref
 from dataclasses import dataclass
 
 from shield_core._bound.rejections import Rejection
-from shield_core._exchange import Model
+from shield_core._exchange import Model, Reply
 from shield_core._instruct.wire import wire_schema
 from shield_core._options import Route
+from shield_core._read.judge import Reading
 from shield_core._validate.contract import Contract
+from shield_core._verdict import FailureKind
 
 INSTRUCTED: tuple[Route, ...] = ("json_mode", "text")
 SECONDS_AFTER_SERVER_ERROR = 300.0
@@ -75,11 +77,14 @@ class Ladder:
             self._expires = time.monotonic() + SECONDS_AFTER_SERVER_ERROR
         return True
 
-    def note_ignored(self, *, step_down: bool) -> None:
-        """The server took the request but did not keep the route's promise."""
-        self._always_instructs = self._has_learned = True
-        if step_down:
+    def check_promise(self, reply: Reply, failed: Reading) -> None:
+        """After a bad reply to a request without instructions: did the server simply ignore the route?"""
+        is_prose = failed.kind is FailureKind.NO_JSON
+        lacks_call = self.route == "tool" and not reply.calls
+        if is_prose or lacks_call:
             self._routes = [route for route in self._routes if route in INSTRUCTED] or self._routes
+        if is_prose or lacks_call or any(repair.code in ("fence", "prose") for repair in failed.repairs):
+            self._always_instructs = self._has_learned = True
 
     def remember(self) -> None:
         """Call when the current route has answered with JSON."""

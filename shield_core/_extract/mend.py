@@ -29,9 +29,10 @@ _CLOSING_FENCE = r"(?:`{3,}+|~{3,}+)(?![\w{\[])"
 _END = re.compile(rf"({_CLOSING_FENCE})|\Z|{grammar.SPECIAL_TOKEN}|</\w++>")
 _CUT_TOKEN = re.compile(rf"(?!\.\.)[\w.+/-]*+{BLANK}*+(?:\Z|{_CLOSING_FENCE})")
 _OMISSION = re.compile(
-    r"\.\.|…|省略|其余|其他|更多|\b(?:rest|remain\w*|more|others?|etc|so on|so forth|omit\w*|truncat\w*|continu\w*"
-    r"|additional|further|brevity|similar\w*|repeat\w*|follows?|todo|snip\w*|skip\w*|elided|not shown|left out"
-    r"|go(?:es)? here|same (?:as|for)|placeholder|abbreviated|shortened|incomplete|partial|usw)\b",
+    r"\.\.|…|省略|其余|其他|更多|\b(?:rest|remain\w*|more|others?|etc|usw|so on|so forth|omit\w*"
+    r"|truncat\w*|continu\w*|additional|further|brevity|similar\w*|repeat\w*|follows?|todo|snip\w*"
+    r"|skip\w*|elided|not shown|left out|go(?:es)? here|same (?:as|for)|placeholder|abbreviated"
+    r"|shortened|incomplete|partial)\b",
     re.IGNORECASE,
 )
 _DATA_IN_COMMENT = re.compile(rf"{QUOTED_KEY}|^(?:\#|//)(?:\w++\s*+[,\]}}]|.*,\s*+[\"'\d][^\s,]*+,?$)")

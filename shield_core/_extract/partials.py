@@ -93,11 +93,14 @@ def _build(container: _Open, length: int, string: list[str], pieces: int, wrappe
 class PartialReader:
     """Turns chunks into snapshots. On anything that it cannot follow it falls silent.
 
-    A value is shown only if it starts with one of `openers` and, given `names`, has such a key.
+    A value is shown only if it is of one of `types` and, given `names`, has such a key.
     """
 
-    def __init__(self, attempt: int, openers: str, names: Set[str], wrapper: str | None = None) -> None:
-        self._attempt, self._openers, self._names, self._wrapper = attempt, openers, names, wrapper
+    def __init__(self, attempt: int, types: Set[str], names: Set[str], wrapper: str | None = None) -> None:
+        self._attempt, self._wrapper = attempt, wrapper
+        types = types or {"object", "array"}
+        self._openers = "{" * ("object" in types or bool(wrapper)) + "[" * ("array" in types)
+        self._names = names or ({wrapper} if wrapper and "object" not in types else set())
         self._buffer, self._position = "", 0
         self._seen = 0
         self._reasoning_depth = 0

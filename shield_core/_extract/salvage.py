@@ -9,7 +9,7 @@ import json
 import re
 from typing import Any
 
-from shield_core._extract.grammar import NUMBER, PYTHON_WORDS, QUOTED_KEY, SPACE
+from shield_core._extract.grammar import BLANK, NUMBER, PYTHON_WORDS, QUOTED_KEY, SPACE
 from shield_core._extract.strings import read_literal
 from shield_core._verdict import Repair
 
@@ -20,7 +20,7 @@ _ODDITY = re.compile(
     r"""(?<![\s\[{,:\\])"(?![,:\]}\r\n])|\\\\\\|/\*|[\[{]\s*+[\[{]\s*+[\[{]|"\s++"|```|\(\("""
 )
 
-_SPACE = re.compile(SPACE)
+_SPACE = re.compile(f"{BLANK}*+")
 _WORD = re.compile(rf"{NUMBER}|true|false|null|True|False|None")
 _FORCES_CLOSER = {"]": re.compile(rf",{SPACE}{QUOTED_KEY}|\}}"), "}": re.compile(rf",{SPACE}\{{|\]")}
 _BARE = {quote: re.compile(rf"(\\.)|{quote}", re.DOTALL) for quote in "\"'"}

@@ -164,6 +164,7 @@ class _Scanner:
             return
         candidate.end = _end_of_broken(self.text, candidate.end, still_open)
         self.salvages_left -= 1
+        self.damaged = True
         if self.salvages_left >= 0:
             salvaged = salvage(self.text[candidate.start : candidate.end], candidate.start)
             if salvaged:
@@ -173,8 +174,8 @@ class _Scanner:
         candidates = self.found.candidates
         if self.prose_brackets:
             first_enclosed = self.prose_brackets.pop()
-        elif candidates and not self.damaged and not self.text[candidates[-1].end : position].strip():
-            candidates[-1].repairs.append(Repair("surplus_bracket", position))
+        elif candidates and not self.damaged and self.is_surplus_brace(position):
+            candidates[-1].repairs.append(Repair("surplus_brace", position))
             candidates[-1].end = self.prose_start = position + 1
             if _RUNS_ON.match(self.text, position + 1):
                 candidates[-1].fault = _fragment()
@@ -184,6 +185,13 @@ class _Scanner:
         for candidate in candidates[max(first_enclosed, self.enclosed) :]:
             candidate.fault = candidate.fault or _fragment()
             self.enclosed = len(candidates)
+
+    def is_surplus_brace(self, position: int) -> bool:
+        """Only a brace: a surplus "]" may as well belong to a list whose "[" is missing."""
+        last = self.found.candidates[-1]
+        return (
+            self.text[position] == "}" and last.json[0] == "{" and not self.text[last.end : position].strip()
+        )
 
     def candidate(self, start: int, mended: Mended) -> Candidate:
         end = max(mended.end, start + 1)

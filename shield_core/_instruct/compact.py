@@ -11,6 +11,7 @@ from shield_core._validate.shape import (
     SCHEMA_MAPS,
     Node,
     Shape,
+    implied_types,
     listed,
     options_of,
 )
@@ -20,7 +21,10 @@ _SAID_BY_NOTATION = {
     *("additionalProperties", "description", "$ref", "$dynamicRef", "$recursiveRef", *DEFINITIONS),
 }
 _CONSTRAINTS = {
-    **{"minimum": ">=", "maximum": "<=", "exclusiveMinimum": ">", "exclusiveMaximum": "<"},
+    "minimum": ">=",
+    "maximum": "<=",
+    "exclusiveMinimum": ">",
+    "exclusiveMaximum": "<",
     **{keyword: keyword for keyword in ("minLength", "maxLength", "minItems", "maxItems", "multipleOf")},
     **{keyword: keyword for keyword in ("minProperties", "maxProperties", "minContains", "maxContains")},
     **{
@@ -89,12 +93,8 @@ class _Writer:
     def own_type(self, node: Node, depth: int) -> str:
         if options := options_of(node):
             return " or ".join(map(as_json, options))
-        implied = [
-            *(["object"] if node.keys() & {"properties", "additionalProperties", "required"} else []),
-            *(["array"] if node.keys() & {"items", "prefixItems"} else []),
-        ]
         writers = {"object": self.members, "array": self.items}
-        kinds = listed(node.get("type")) or implied
+        kinds = implied_types(node)
         return " or ".join(writers[kind](node, depth + 1) if kind in writers else kind for kind in kinds)
 
     def members(self, node: Node, depth: int) -> str:

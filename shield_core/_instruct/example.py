@@ -9,7 +9,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from shield_core._validate.contract import Contract
-from shield_core._validate.shape import Node, Shape, listed, options_of
+from shield_core._validate.shape import Node, Shape, implied_types, listed, options_of
 
 # Valid, and unlikely ever to be a real answer, so that a copy can be caught.
 _FORMAT_SAMPLES = {
@@ -77,8 +77,7 @@ class _Builder:
         for keyword in ("anyOf", "oneOf"):
             if branches := merged.pop(keyword, None):
                 return self.first_possible(merged, branches, name, ancestors)
-        implied = "object" if "properties" in merged else "array" if "items" in merged else "string"
-        kind = min(listed(merged.get("type", implied)), key=lambda kind: kind == "null")
+        kind = min(implied_types(merged) or ["string"], key=lambda kind: kind == "null")
         if kind == "object":
             return self.members(merged, ancestors)
         if kind == "array":

@@ -92,7 +92,7 @@ def is_open(node: Node) -> bool:
 
 
 def optional_fields(node: Node) -> list[str]:
-    """Those that strict mode, which requires every field, would change: null does not mean "absent" in them."""
+    """Those that strict mode would change by requiring them: null does not mean "absent" in them."""
     return [
         name
         for name, field in node.get("properties", {}).items()

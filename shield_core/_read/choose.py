@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shield_core._extract.decode import same
 from shield_core._extract.scan import Candidate, Scan
 from shield_core._read.judge import Judge, Reading
-from shield_core._validate.shape import has_type, names_in, types_in
+from shield_core._validate.shape import has_type, names_in
 from shield_core._verdict import FailureKind, Repair, Unreadable
 
 _KEY = re.compile(r"""["'“]([^"'“”\n]{1,100}+)["'”]\s*+[:：=]|(?<![\w$-])([\w$-]++)\s*+[:：=]""")
@@ -52,7 +52,7 @@ class _Chooser:
     def __init__(self, text: str, judge: Judge, stopped: bool) -> None:
         self.text, self.judge, self.stopped = text, judge, stopped
         self.shape = judge.contract.shape
-        self.types = types_in(self.shape.top)
+        self.types = judge.contract.types
         self.judged: dict[str, Reading] = {}
 
     def choose(self, candidates: list[Candidate]) -> _Read:
@@ -113,7 +113,7 @@ class _Chooser:
                 unused_outer_names |= names_in(nodes) - value.keys()
             step = next(reversed(value)) if isinstance(value, dict) else len(value) - 1
             nodes = [node for child in self.shape.children(nodes, step) for node in self.shape.expand(child)]
-            value = value[step]  # type: ignore[index]
+            value = value[step]
         return False
 
     def unbracketed_list(self, candidates: list[Candidate], valid: list[_Read]) -> _Read | None:
@@ -153,14 +153,14 @@ class _Chooser:
         return not is_template and self.resembles_answer(broken.candidate)
 
     def outranks(self, invalid: _Read, winner: _Read) -> bool:
-        """Whether an invalid candidate is the rest of the answer, or the answer that `winner` only led up to."""
+        """Whether an invalid candidate is the answer's other half, or what `winner` only led up to."""
         if not invalid.candidate.standalone or not self.resembles_answer(invalid.candidate):
             return False
         theirs, ours = invalid.reading.data, winner.reading.data
         if isinstance(theirs, dict) and isinstance(ours, dict):
             if not theirs.keys() & self.judge.contract.names:
                 return False
-            if (theirs.keys() & self.judge.contract.names) and theirs.keys().isdisjoint(ours):
+            if theirs.keys().isdisjoint(ours):
                 return True
         return not winner.candidate.standalone and invalid.candidate.start > winner.candidate.start
 

@@ -7,7 +7,7 @@ from shield_core._extract.decode import NotJson, decode, dump_exactly, load_exac
 from shield_core._validate import guards
 from shield_core._validate.contract import Contract
 from shield_core._validate.grounding import Source, ungrounded
-from shield_core._validate.shape import types_in
+from shield_core._validate.shape import has_type
 from shield_core._verdict import FailureKind, Flaw, Repair, Unreadable
 
 _MAX_WRAPPERS = 5
@@ -56,8 +56,8 @@ class Judge:
             self._validate(reading, position)
         if not reading.flaws:
             reading.flaws = self._doubts(text, data)
-        elif wrappers < _MAX_WRAPPERS and (inner := self._unwrapped(text, data, position, wrappers)):
-            return inner
+        elif wrappers < _MAX_WRAPPERS and (unwrapped := self._unwrapped(text, data, position, wrappers)):
+            return unwrapped
         reading.kind = FailureKind.SCHEMA if reading.flaws else None
         return reading
 
@@ -102,7 +102,7 @@ class Judge:
     def _unwrapped(self, text: str, data: Any, position: int, wrappers: int) -> Reading | None:
         if isinstance(data, str) and data.lstrip().startswith(("{", "[")):
             code, inner_text = "double_encoded", data.strip()
-            if "string" in types_in(self.contract.shape.top):
+            if "string" in self.contract.types:
                 return None
         elif (step := guards.wrapped_step(self.contract, data)) is not None:
             code, inner_text = "wrapper", dump_exactly(load_exactly(text)[step])
@@ -112,8 +112,11 @@ class Judge:
             inner = self(inner_text, position, wrappers + 1)
         except NotJson:
             return None
-        # An empty value says nothing of what its wrapper meant. And issues must match what the model wrote.
-        if inner.kind or inner.data is None or inner.data == {}:
+        # An empty value says nothing of what its wrapper meant.
+        if inner.data is None or inner.data == {} or not has_type(inner.data, self.contract.types):
+            return None
+        # An invalid value with the schema's keys is still the answer, and its own issues are the useful ones.
+        if inner.kind and not (isinstance(inner.data, dict) and inner.data.keys() & self.contract.names):
             return None
         inner.repairs.insert(0, Repair(code, position))
         return inner

@@ -53,13 +53,11 @@ class Reader:
             text, data, strict=self.settings.strict, context=self.settings.context
         )
         for flaw in result.flaws:
-            raise ValueError(
-                f"The example does not fit the schema. {Issue(pointer(flaw.path), flaw.quoting or flaw.message)}"
-            )
+            raise ValueError(f"The example does not fit the schema. {self.issue(flaw)}")
         return data
 
     def instructions(self, wrapper: str | None = None) -> str:
-        return instructions_for(self.contract, self.settings.schema_style, self.example, wrapper)
+        return instructions_for(self.contract.public_shape, self.settings.schema_style, self.example, wrapper)
 
     def judge(self, context: Any = None, source: str | None = None) -> Judge:
         """A judge for one call. Its arguments stand in for the options of the same names."""

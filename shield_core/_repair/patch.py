@@ -12,6 +12,7 @@ from shield_core._verdict import Flaw, Path, pointer
 
 _ABSENT: Any = object()
 _NEIGHBOURS = 6
+_ECHOES = ("string", ["string"])  # The request's own notation, copied back.
 # Each failed part's place, nested as in the value. A leaf is empty.
 Tree = dict[str | int, "Tree"]
 
@@ -80,7 +81,7 @@ class Patch:
         """The value with the parts that the answer holds. None if it holds none of them."""
         data, answer, tree = load_exactly(self.json), load_exactly(answer_json), _tree(self.paths)
         found = {path: _take(answer, data, tree, path) for path in self.paths}
-        found = {path: part for path, part in found.items() if part is not _ABSENT}
+        found = {path: part for path, part in found.items() if part is not _ABSENT and part not in _ECHOES}
         for path, part in found.items():
             parent = value_at(data, path[:-1])
             if isinstance(parent, list) and path[-1] == len(parent):

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from shield_core._extract.decode import quote
-from shield_core._validate.shape import Node, Shape, json_type, names_in
+from shield_core._validate.shape import Node, Shape, implied_types, json_type, names_in, types_in
 from shield_core._verdict import Flaw, Path
 
 
@@ -41,6 +41,11 @@ class Contract(ABC):
     def names(self) -> set[str]:
         """The keys of the top-level object."""
         return names_in(self.shape.top)
+
+    @cached_property
+    def types(self) -> set[str]:
+        """The JSON types that the top-level value is meant to have. Empty for any."""
+        return types_in(self.shape.top) or {kind for node in self.shape.top for kind in implied_types(node)}
 
     @cached_property
     def title(self) -> str:

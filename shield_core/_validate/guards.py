@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shield_core._validate.contract import Contract
-from shield_core._validate.shape import Node, Spot, declares_open_keys, listed, names_in, options_of, types_in
+from shield_core._validate.shape import Node, Spot, declares_open_keys, listed, names_in, options_of
 from shield_core._verdict import Flaw, Path
 
 _ARGUMENTS = {
@@ -82,7 +82,7 @@ def _call_arguments(contract: Contract, data: dict[str, Any]) -> str | None:
 def wrapped_step(contract: Contract, data: Any) -> str | int | None:
     """The key or index under which `data` holds the answer and nothing else of worth."""
     if isinstance(data, list):
-        wants_list = "array" in types_in(contract.shape.top)
+        wants_list = "array" in contract.types
         return 0 if len(data) == 1 and isinstance(data[0], dict) and not wants_list else None
     if not isinstance(data, dict):
         return None

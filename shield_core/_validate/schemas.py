@@ -38,7 +38,7 @@ def contract_for(schema: Any) -> Contract:
         return schema
     if isinstance(schema, dict):
         return _for_json(json.dumps(_bare(schema)))  # Keyed by content, since a dict can be changed later.
-    if isinstance(schema, str | int | float | list | tuple):
+    if not (isinstance(schema, type) or type(schema).__module__ in ("typing", "types", "typing_extensions")):
         raise TypeError(f"A schema is a type, a JSON Schema dict or None, not a {type(schema).__name__}.")
     try:
         hash(schema)

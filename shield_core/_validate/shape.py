@@ -54,6 +54,15 @@ def types_in(nodes: Sequence[Node]) -> set[str]:
     return declared | {json_type(option) for node in nodes for option in options_of(node)}
 
 
+def implied_types(node: Node) -> list[str]:
+    """The declared types or, since many schemas leave them out, those that the keywords are about."""
+    keywords = {
+        "object": {"properties", "additionalProperties", "required"},
+        "array": {"items", "prefixItems"},
+    }
+    return listed(node.get("type")) or [kind for kind, about in keywords.items() if node.keys() & about]
+
+
 def options_of(node: Node) -> list[Any]:
     return [node["const"]] if "const" in node else listed(node.get("enum"))
 
@@ -151,7 +160,8 @@ class Shape:
         return self._expanded[id(node)]
 
     def _gather(self, top: Node, follow: Callable[[Node], bool]) -> list[Node]:
-        found, pending = {}, [top]
+        found: dict[int, Node] = {}
+        pending: list[Any] = [top]
         while pending:
             node = pending.pop()
             if isinstance(node, dict) and id(node) not in found:
@@ -227,7 +237,7 @@ class Shape:
             if isinstance(spot.value, dict | list):
                 steps = spot.value if isinstance(spot.value, dict) else range(len(spot.value))
                 for step in reversed(steps):
-                    declared, item = self.children(spot.nodes, step), spot.value[step]  # type: ignore[index]
+                    declared, item = self.children(spot.nodes, step), spot.value[step]
                     if only is None or not only.isdisjoint(map(id, declared)):
                         nodes = [node for child in declared for node in self.applying(child, item)]
                         pending.append(Spot((*spot.path, step), item, _distinct(nodes)))

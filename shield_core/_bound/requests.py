@@ -1,0 +1,39 @@
+"""What a question looks like on each route."""
+
+from shield_core._exchange import Model, Request
+from shield_core._instruct.instructions import instructions_for
+from shield_core._instruct.wire import WRAPPER_KEY, to_wire, wire_schema
+from shield_core._options import Route
+from shield_core._read.reader import Reader
+from shield_core._repair.question import Question
+from shield_core._validate.contract import Contract
+from shield_core._validate.shape import Shape
+
+
+def wrapper_key(contract: Contract, model: Model, route: Route) -> str | None:
+    """The key that the answer goes under, on a route that needs an object at the root."""
+    if model.own_format or route == "text":
+        return None
+    if route == "json_mode":  # It promises an object, and asks for no particular one.
+        return WRAPPER_KEY if contract.types and "object" not in contract.types else None
+    return WRAPPER_KEY if wire_schema(contract).wrapped else None
+
+
+def request_for(
+    reader: Reader,
+    question: Question,
+    route: Route,
+    *,
+    wrapper: str | None,
+    instructs: bool,
+    limit: int | None,
+) -> Request:
+    contract = reader.contract
+    if question.patch:
+        # The parts' schema stands in for the whole, with no example: a struggling model would copy from it.
+        schema = question.patch.schema(contract.public_shape)
+        wire = to_wire(schema, contract.title)
+        instructions = instructions_for(Shape(schema), reader.settings.schema_style) if instructs else ""
+    else:
+        wire, instructions = wire_schema(contract), reader.instructions(wrapper) if instructs else ""
+    return Request(route, wire, instructions, question.turns, limit)

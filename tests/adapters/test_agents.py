@@ -1,0 +1,91 @@
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
+
+from langchain_shield import (
+    ShieldMiddleware,
+    ShieldRefusalError,
+    ShieldRepairError,
+    ShieldTruncationError,
+    shield,
+)
+from langchain_shield.testing import ScriptedChatModel, fenced, tool_call
+from tests.adapters.test_langchain import CLIENTS, search
+from tests.support import clients
+from tests.support.clients import BAD, CUT, GOOD, INVOICE, RUNNER, Invoice
+from tests.support.server import Say, answer
+
+INPUT = {"messages": [("user", "What did Acme bill?")]}
+SEARCH = Say(calls=(("search", '{"query": "Acme"}'),))
+
+
+def agent(model, tools=(), response_format=Invoice, **options):
+    middleware = [ShieldMiddleware(**options)]
+    return create_agent(
+        model, list(tools), system_prompt="Be exact.", response_format=response_format, middleware=middleware
+    )
+
+
+def reply(text, finish="stop"):
+    return lambda body: Say(calls=(text,), finish=finish) if "Invoice" in body.tools else Say(text, finish)
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("strategy", [lambda schema: schema, ToolStrategy, ProviderStrategy])
+def test_real_tools_run_and_the_answer_is_repaired(server, client, strategy):
+    graph = agent(clients.connect(client, server), [search], strategy(Invoice))
+    for run in (graph.invoke, lambda state: RUNNER.run(graph.ainvoke(state))):
+        server.script(SEARCH, reply(CUT + "}", "length"), reply(BAD), reply(GOOD))
+        state = run(INPUT)
+        assert state["structured_response"] == INVOICE
+        assert [message.type for message in state["messages"]] == ["human", "ai", "tool", "ai"]
+        assert state["messages"][-1].usage_metadata["total_tokens"] == 30
+        assert all("search" in body.tools and body.text.count("Be exact.") == 1 for body in server.sent)
+        assert server.sent[-1].limits == {200}
+        assert len(set(server.routes)) == 1
+
+
+@pytest.mark.parametrize("tools", [[], [search]])
+@pytest.mark.parametrize(
+    ("said", "error", "calls"),
+    [
+        (reply(BAD), ShieldRepairError, 3),
+        ("Hello.", ShieldRefusalError, 2),
+        (Say("No.", "refusal"), ShieldRefusalError, 1),
+        (reply(GOOD, "length"), ShieldTruncationError, 3),
+    ],
+)
+def test_agent_is_bounded_and_never_ends_with_none(server, tools, said, error, calls):
+    server.script(said)
+    with pytest.raises(error):
+        agent(clients.connect("lc-openai", server), tools).invoke(INPUT)
+    assert len(server.sent) == calls
+
+
+def test_dict_schema_is_validated(server):
+    server.script(answer(BAD), answer(GOOD))
+    state = agent(clients.connect("lc-openai", server), response_format=Invoice.model_json_schema()).invoke(
+        INPUT
+    )
+    assert state["structured_response"] == INVOICE.model_dump()
+
+
+def test_failed_attempts_stay_out_of_the_message_stream():
+    model = ScriptedChatModel([tool_call({"query": "x"}, "search"), BAD, fenced(GOOD)])
+    streamed = [
+        message.text for message, _ in agent(shield(model), [search]).stream(INPUT, stream_mode="messages")
+    ]
+    assert streamed == ["", "Acme, 1250", GOOD]
+
+
+def test_agent_without_a_format_is_left_alone():
+    state = agent(ScriptedChatModel(["Hello."]), response_format=None).invoke(INPUT)
+    assert state["messages"][-1].text == "Hello."
+
+
+def test_shielded_model_repairs_for_a_stock_agent(server):
+    server.script(SEARCH, BAD, f"```json\n{GOOD}\n```")
+    graph = create_agent(
+        shield(clients.connect("lc-openai", server)), [search], response_format=ProviderStrategy(Invoice)
+    )
+    assert graph.invoke(INPUT)["structured_response"] == INVOICE

@@ -1,0 +1,117 @@
+import json
+import time
+
+import jsonschema_rs
+import pytest
+
+from shield_core import ShieldRefusalError
+from shield_core._bound.routes import SECONDS_AFTER_SERVER_ERROR
+from tests.support import clients
+from tests.support.clients import BAD, GOOD, INVOICE
+from tests.support.server import Reject, Say, answer, found
+
+
+def test_stepping_down_uses_no_repairs(server, ask):
+    server.script(Reject(400), Reject(422), Reject(404, "no endpoint supports response_format"), BAD, GOOD)
+    assert len(ask(route="auto", max_repairs=1, include_raw=True)["attempts"]) == 2
+    assert server.routes == ["native", "tool", "json_mode", "text", "text"]
+
+
+def test_lesson_is_for_one_model_and_schema(server, ask):
+    server.script(lambda body: Reject(400) if body.route == "native" else Say(calls=(GOOD,)))
+    for schema in (clients.Invoice, clients.Invoice, dict):
+        ask(schema, route="auto")
+    clients.ask(clients.connect("lc-openai", server))
+    assert server.routes == ["native", "tool", "tool", "native", "tool", "native", "tool"]
+
+
+def test_lesson_from_a_server_error_expires(server, ask, monkeypatch):
+    server.script(Reject(500, "oops"), answer(GOOD))
+    ask(route="auto")
+    ask(route="auto")
+    now = time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: now() + SECONDS_AFTER_SERVER_ERROR)
+    ask(route="auto")
+    assert server.routes == ["native", "tool", "tool", "native"]
+
+
+def test_first_error_is_raised_if_every_route_is_rejected(server, ask):
+    server.script(Reject(400, "the first"), Reject(400, "another"))
+    with pytest.raises(Exception, match="the first"):
+        ask(route="auto")
+    server.script(GOOD)
+    ask(route="auto")
+    assert server.routes == ["native"]
+
+
+@pytest.mark.parametrize(
+    "error", [Reject(429), Reject(503), Reject(404, "no such model"), Reject(400, "API key not valid")]
+)
+def test_no_step_down_for_other_errors(server, ask, error):
+    server.script(error)
+    with pytest.raises(Exception, match=error.message):
+        ask(route="auto")
+    assert len(server.sent) == 1
+
+
+def test_chosen_route_does_not_step_down(server, ask):
+    server.script(Reject(400))
+    with pytest.raises(Exception, match="not supported"):
+        ask(route="native")
+    assert len(server.sent) == 1
+
+
+@pytest.mark.parametrize("ignoring", ["Acme billed 1,250.", '```json\n{"company": "Acme"}\n```'])
+def test_ignored_route_is_noticed_once(server, ask, ignoring):
+    server.script(lambda body: GOOD if "Schema:" in body.text else ignoring)
+    assert ask(route="auto") == ask(route="auto") == INVOICE
+    assert len(server.sent) == 3
+
+
+def test_prose_on_every_route_is_no_json(server, ask):
+    server.script("I would rather not.")
+    with pytest.raises(ShieldRefusalError):
+        ask(route="auto")
+    assert server.routes == ["native", "json_mode"]
+
+
+def test_tool_route_with_equal_calls_or_none(server, ask):
+    server.script(Say(calls=(GOOD, GOOD.replace(" ", ""))), GOOD)
+    assert ask(route="tool") == ask(route="tool") == INVOICE
+    assert server.sent[0].tools == [server.sent[0]["tool_choice"]["function"]["name"]] == ["Invoice"]
+
+
+def test_arguments_that_are_not_json_are_restated_as_text(server, ask):
+    server.script(Say(calls=("vendor=Acme",)), answer(GOOD))
+    assert ask(route="tool") == INVOICE
+    assert server.sent[1].turns[-2] == ("assistant", "vendor=Acme")
+    assert not found(server.sent[1], "tool_calls", "tool_call_id")
+
+
+def test_native_reply_is_validated_against_the_whole_schema(server, ask):
+    schema = {
+        "type": "object",
+        "properties": {"sku": {"type": "string", "pattern": r"^\d{2}[\dx]$"}},
+        "required": ["sku"],
+    }
+    server.script('{"sku": "1"}', '{"sku": "12x"}')
+    assert ask(schema, route="native") == {"sku": "12x"}
+    assert found(server.sent[0], "pattern") == ["^[0-9]{2}[0-9x]$"]
+    assert found(server.sent[0], "strict") == [True]
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"), [(int, 7), (str | None, None), ({"type": "array", "items": {"$ref": "#"}}, [[]])]
+)
+def test_other_roots_are_wrapped_on_the_wire(server, ask, schema, value):
+    server.script(json.dumps({"value": value}))
+    assert ask(schema, route="native") == value
+    assert jsonschema_rs.is_valid(found(server.sent[0], "schema")[0], {"value": value})
+
+
+def test_route_that_cannot_be_sent_is_an_error_at_construction(server):
+    claude = clients.connect("lc-anthropic", server)
+    with pytest.raises(ValueError, match="no 'json_mode' route"):
+        clients.wrap(claude, route="json_mode")
+    with pytest.raises(ValueError, match="open-ended"):
+        clients.wrap(claude, dict[str, int], route="native")

@@ -1,0 +1,77 @@
+import datetime
+import json
+from decimal import Decimal
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import BaseModel
+
+from shield_core import Grounded, format_instructions, validate_and_repair
+
+
+@pytest.mark.parametrize(
+    ("value", "source", "occurs"),
+    [
+        ("ines weber", "Dear INES\n Weber,", True),
+        ("Ine", "Dear Ines", False),
+        ("Weber Ines", "Ines Weber", False),
+        ("O'Neil", "Mr O’Neil", True),
+        ("苏州", "他住在苏州市", True),
+        ("KT-9870", "sku KT-9870.", True),
+        ("KT-987", "sku KT-9870.", False),
+        ("$1250", "costs $1,250", True),
+        *[(1250, source, True) for source in ("1,250", "1.250", "1 250", "1'250", "$1250.00", "1250kg")],
+        *[(12, source, False) for source in ("1250", "12.5", "12,500", "3.12", "-12")],
+        (1250.5, "1.250,50 EUR", True),
+        (125000, "1,25,000", True),
+        (1.25, "1,250", False),
+        (-4.5, "at −4.5 C", True),
+        (20, "pages 10-20", True),
+        (-20, "pages 10-20", False),
+        (0.5, "about .5", True),
+        (None, "anything", True),
+    ],
+)
+def test_occurrence(value, source, occurs):
+    schema = Annotated[str | int | float | None, Grounded()]
+    assert validate_and_repair(json.dumps(value), schema, source=source).valid == occurs
+
+
+class Note(BaseModel):
+    who: Annotated[list[str], Grounded()]
+    summary: str
+    amount: Decimal
+    day: datetime.date
+    mood: Literal["good", "bad"]
+    paid: bool
+
+
+REPLY = '{"who": ["Ana", "Bo"], "summary": "made up", "amount": "1250.0", '
+REPLY += '"day": "2026-05-20", "mood": "good", "paid": true}'
+
+
+def failing(schema, **options):
+    error = validate_and_repair(REPLY, schema, source="Ana paid 1,250 on May 20.", **options).error
+    return [issue.path for issue in error.issues]
+
+
+def test_only_marked_fields_are_checked():
+    assert failing(Note) == ["/who/1"]
+    assert "x-shield" not in json.dumps(Note.model_json_schema()) + format_instructions(
+        Note, schema_style="json_schema"
+    )
+
+
+def test_switch_grounds_every_free_value():
+    assert failing(Note, grounded=True) == ["/who/1", "/summary"]
+    assert {"/who/1", "/summary"} <= set(failing(Note.model_json_schema(), grounded=True))
+
+
+def test_no_input_is_an_error():
+    with pytest.raises(ValueError, match="source"):
+        validate_and_repair(REPLY, Note)
+
+
+def test_pasted_instructions_are_not_input():
+    source = f"{format_instructions(Note)}\nAna paid."
+    assert not validate_and_repair(REPLY.replace("Bo", "summary"), Note, source=source).valid

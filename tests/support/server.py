@@ -1,0 +1,161 @@
+"""A loopback server that plays scripted replies to the real provider clients."""
+
+import json
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.wire import BY_PATH, Say
+
+
+@dataclass
+class Reject:
+    status: int
+    message: str = "response_format is not supported"
+
+
+def found(data, *keys):
+    """Every value under one of `keys`, at any depth."""
+    pairs = data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ()
+    return [hit for key, value in pairs for hit in ([value] if key in keys else found(value, *keys))]
+
+
+class Sent(dict):
+    """A request's body, with what tests ask of it in any provider's format."""
+
+    @property
+    def tools(self):
+        offered = self.get("tools") or self.get("toolConfig", {}).get("tools") or []
+        return [name for name in found(offered, "name") if isinstance(name, str)]
+
+    @property
+    def route(self):
+        settings = {key: value for key, value in self.items() if key not in ("tools", "toolConfig")}
+        if found(settings, "schema", "responseJsonSchema", "responseSchema") or isinstance(
+            self.get("format"), dict
+        ):
+            return "native"
+        if self.tools:
+            return "tool"
+        modes = found(settings, "type", "format", "responseMimeType")
+        return (
+            "json_mode"
+            if any(
+                mode in ("json_object", "json", "application/json", {"type": "json_object"}) for mode in modes
+            )
+            else "text"
+        )
+
+    @property
+    def limits(self):
+        names = "max_tokens max_completion_tokens max_output_tokens maxOutputTokens maxTokens num_predict"
+        return set(found(self, *names.split())) - {None}
+
+    @property
+    def text(self):
+        """Everything that the model is told."""
+
+        def strings(data):
+            items = data.values() if isinstance(data, dict) else data
+            return (
+                [data]
+                if isinstance(data, str)
+                else [s for item in items for s in strings(item)]
+                if isinstance(data, dict | list)
+                else []
+            )
+
+        keys = ("system", "systemInstruction", "instructions", "messages", "input", "contents", "prompt")
+        return "\n".join(strings([self.get(key) for key in keys]))
+
+    @property
+    def turns(self):
+        return [(message["role"], message.get("content")) for message in self["messages"]]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        body = Sent(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        streams = body.get("stream") or "stream" in self.path
+        say = self.server.take(body)
+        if isinstance(say, Reject):
+            error = {"message": say.message, "code": say.status, "type": "error"}
+            return self.send_json(
+                say.status, {"error": say.message if "/api/" in self.path else error, **error}
+            )
+        calls = [
+            (
+                f"call_{len(self.server.sent)}_{index}",
+                *(call if isinstance(call, tuple) else (body.tools[-1], call)),
+            )
+            for index, call in enumerate(say.calls)
+        ]
+        write = next(write for path, write in BY_PATH.items() if path in self.path)
+        answer = write(say, calls, body | {"stream": streams})
+        return self.send_stream(answer, say) if streams else self.send_json(200, answer)
+
+    def send_json(self, status, data):
+        payload = json.dumps(data).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(payload)))
+        self.end_headers()
+        self.wfile.write(payload)
+
+    def send_stream(self, events, say):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        middle = len(events) // 2
+        try:
+            for event in events[: middle if say.endless else say.drop_after]:
+                self.send_chunk(event)
+            for _ in range(1000 * say.endless):
+                self.server.closing.wait(0.005)
+                self.send_chunk(events[middle])
+            if say.drop_after is None:
+                self.send_chunk(b"")
+        except OSError:
+            self.server.hung_up.set()
+        self.close_connection = say.endless or say.drop_after is not None
+
+    def send_chunk(self, data):
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+
+    def log_message(self, *_):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.hung_up, self.closing = threading.Event(), threading.Event()
+        self.script()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def script(self, *replies):
+        """Each reply is a text, a Say, a Reject, or a function from the request to one. The last repeats."""
+        self.replies, self.sent = replies, []
+
+    def take(self, body):
+        self.sent.append(body)
+        reply = self.replies[min(len(self.sent), len(self.replies)) - 1]
+        reply = reply(body) if callable(reply) else reply
+        return Say(reply) if isinstance(reply, str) else reply
+
+    def handle_error(self, request, client_address):
+        pass  # Clients reset idle connections. A scripting fault shows up as the client's error.
+
+    @property
+    def routes(self):
+        return [body.route for body in self.sent]
+
+
+def answer(text, finish="stop"):
+    """Say `text` as a call if a tool is offered, or else as content."""
+    return lambda body: Say(calls=(text,), finish=finish) if body.tools else Say(text, finish)
