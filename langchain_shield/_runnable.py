@@ -25,12 +25,12 @@ Schema = TypeVar("Schema")
 class RunnableWithRepair(Runnable[LanguageModelInput, T]):
     """Calls a model until its reply is a valid value, within `max_repairs`.
 
-    It takes what a chat model takes.
-    `context`, `session_id` and `source` can also be given for one call, in `config["configurable"]`.
+    It takes what a chat model takes. `context`, `session_id` and `source` can also be given for one call,
+    in `config["configurable"]`.
 
     Args:
         model: A chat model, with or without bindings, or its `with_structured_output()` runnable.
-        schema: A Pydantic model, any other type that Pydantic takes, a JSON Schema dict, or None for any JSON.
+        schema: A Pydantic model, any other type that Pydantic takes, a JSON Schema dict, or None.
         include_raw: Do not raise for a bad reply. Return a dict of `raw`, `parsed`, `parsing_error`,
             `attempts` and `messages`.
     """

@@ -15,9 +15,9 @@ class NotJson(Unreadable):
     """The text does not parse, as opposed to parsing into something doubtful."""
 
 
-def decode(text: str) -> tuple[Any, bool]:
-    """Return the data, and whether a key was repeated with an equal value."""
-    data = _parse(text)
+def decode(text: str, parsed: Any = None) -> tuple[Any, bool]:
+    """Return the data, and whether a key was repeated with an equal value. `parsed` saves parsing twice."""
+    data = parse(text) if parsed is None else parsed
     # Writing the data out again is the fastest way to learn what the parser dropped or changed.
     written = to_json(data)
     if len(written) > 2 * MAX_DEPTH:
@@ -31,7 +31,7 @@ def decode(text: str) -> tuple[Any, bool]:
     return data, False
 
 
-def _parse(text: str | bytes) -> Any:
+def parse(text: str | bytes) -> Any:
     try:
         return from_json(text, allow_inf_nan=False)
     except (ValueError, TypeError) as error:  # A lone surrogate gives either, by where it stands.
@@ -46,7 +46,7 @@ def _check_empty_levels(written: bytes) -> None:
     """The parser stops at our depth limit, but does not count an empty container as a level."""
     skeleton = written.translate(None, _NOT_BRACKETS)
     if len(skeleton.replace(b"{}", b"").replace(b"[]", b"")) >= 2 * (MAX_DEPTH - 1):
-        _parse(written.replace(b"[]", b"[0]").replace(b"{}", b"[0]"))
+        parse(written.replace(b"[]", b"[0]").replace(b"{}", b"[0]"))
 
 
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))

@@ -6,8 +6,10 @@ value's end. So a tag or a fence inside a string is never seen, and a child is n
 
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 from shield_core._extract import grammar, markers, prose
+from shield_core._extract.decode import NotJson, parse
 from shield_core._extract.grammar import BLANK, CLOSERS, QUOTED_KEY, QUOTES, SPECIAL_TOKEN
 from shield_core._extract.mend import Mended, mend
 from shield_core._extract.salvage import salvage
@@ -37,7 +39,7 @@ _RUNS_ON = re.compile(rf"\s*+(?:[,，]\s*+(?:[{QUOTES}]|\.\.\.|…|-?[\d.]++\s*+
 _DANGLING_COMMA = re.compile(r"\s*+,\s*+\Z")
 _AFTER_KEY = re.compile(r'(?:^|[,{])\s*+"[^"\n]*+"\s*+:\s*+\Z', re.MULTILINE)
 _LEAD_CHARACTERS = 120
-_MAX_SALVAGES = 3
+_MAX_COSTLY_TRIES = 3
 
 
 @dataclass(slots=True)
@@ -51,6 +53,7 @@ class Candidate:
     fault: Unreadable | None = None
     standalone: bool = True  # It has its lines to itself.
     unescaped: list[str] = field(default_factory=list)
+    parsed: Any = None
 
 
 @dataclass(slots=True)
@@ -73,7 +76,7 @@ class _Scanner:
         self.prose_brackets: list[int] = []  # For each one open, how many candidates came before it.
         self.enclosed = 0  # The candidates before this index have been checked for enclosing brackets.
         self.fenced = self.damaged = False
-        self.salvages_left = _MAX_SALVAGES
+        self.salvages_left = self.guesses_left = _MAX_COSTLY_TRIES
 
     def run(self) -> Scan:
         if markers.GLUED_OPENER.match(self.text):
@@ -118,7 +121,7 @@ class _Scanner:
         self.fenced = bool(language) or not self.fenced
         if not prose.is_program(language):
             return
-        if value := _CODE_THAT_IS_A_VALUE.match(self.text, self.position):
+        if value := _CODE_THAT_IS_A_VALUE.match(self.text, self.position, self.position + _LEAD_CHARACTERS):
             self.position = self.prose_start = value.end()
         else:  # A program's lists and dicts are not answers.
             closing = _NEXT_FENCE.search(self.text, self.position)
@@ -142,10 +145,7 @@ class _Scanner:
         if not prose.may_open_value(self.text, start, lead):
             self.prose_brackets.append(len(self.found.candidates))
             return
-        mended = mend(self.text, start, self.may_close)
-        candidate = self.candidate(start, mended)
-        if mended.still_open and mended.fault and mended.fault.kind is FailureKind.SYNTAX:
-            self.measure_broken(candidate, mended.still_open)
+        candidate = self.clean_container(start) or self.mended_container(start)
         candidate.standalone = prose.begins_line(lead) and prose.ends_line(self.text, candidate.end)
         if not candidate.standalone and prose.belongs_to_sentence(self.text, start, candidate.end, lead):
             self.position = candidate.end
@@ -155,6 +155,24 @@ class _Scanner:
         elif not self.stopped and _DANGLING_COMMA.match(self.text, candidate.end):
             candidate.fault = grammar.cut_short()
         self.accept(candidate)
+
+    def clean_container(self, start: int) -> Candidate | None:
+        """Most values are clean and run to the last closer, and the compiled parser proves that fastest."""
+        if not self.guesses_left:
+            return None
+        self.guesses_left -= 1
+        guess = self.text[start : self.text.rfind(CLOSERS[self.text[start]]) + 1]
+        try:
+            return Candidate(start, start + len(guess), guess, [], parsed=parse(guess))
+        except NotJson:
+            return None
+
+    def mended_container(self, start: int) -> Candidate:
+        mended = mend(self.text, start, self.may_close)
+        candidate = self.candidate(start, mended)
+        if mended.still_open and mended.fault and mended.fault.kind is FailureKind.SYNTAX:
+            self.measure_broken(candidate, mended.still_open)
+        return candidate
 
     def measure_broken(self, candidate: Candidate, still_open: list[str]) -> None:
         """Find where a value that `mend` gave up on ends, and see if it can be salvaged."""

@@ -40,9 +40,9 @@ class Judge:
     grounds_everything: bool = False
     wrapper: str | None = None  # The key that the request asked the answer to be put under.
 
-    def __call__(self, text: str, position: int = 0, wrappers: int = 0) -> Reading:
+    def __call__(self, text: str, position: int = 0, wrappers: int = 0, parsed: Any = None) -> Reading:
         """Raises `Unreadable` if the text is not JSON or is doubtful."""
-        data, has_repeated_key = decode(text)
+        data, has_repeated_key = decode(text, parsed)
         if self.wrapper and not wrappers and isinstance(data, dict) and data.keys() == {self.wrapper}:
             inner = self(dump_exactly(load_exactly(text)[self.wrapper]), position, 1)
             return bare if inner.kind and not (bare := self(text, position, 1)).kind else inner

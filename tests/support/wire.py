@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 @dataclass
 class Say:
-    """`calls` holds arguments as text. Each goes to the last tool offered, unless it is a (name, text) pair."""
+    """`calls` holds arguments as text. Each goes to the last tool offered, or is a (name, text) pair."""
 
     text: str = ""
     finish: str | None = "stop"  # Or length, refusal, content_filter, context, or None for no signal.
