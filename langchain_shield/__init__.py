@@ -31,8 +31,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name != "ShieldMiddleware":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with needs_extra(
-        "agents", "langchain"
-    ):  # It takes seconds to import, and most chains have no use for it.
+    # It takes seconds to import, and most chains have no use for it.
+    with needs_extra("agents", "langchain"):
         from langchain_shield._middleware import ShieldMiddleware
     return ShieldMiddleware

@@ -10,6 +10,7 @@ class Provider:
     routes: tuple[Route, ...]
     closes_objects: bool = False
     hides_stream_usage: bool = False  # Behind a custom base URL, unless `stream_usage` is set.
+    limit_kwarg: str | None = None  # Set if the model must not be copied: a dropped copy closes its client.
 
 
 _EVERY_ROUTE: tuple[Route, ...] = ("native", "tool", "json_mode", "text")
@@ -17,7 +18,7 @@ _BY_CLASS_NAME = {
     "BaseChatOpenAI": Provider(_EVERY_ROUTE, hides_stream_usage=True),
     "ChatAnthropic": Provider(("native", "tool", "text"), closes_objects=True),
     "ChatBedrockConverse": Provider(("native", "tool", "text"), closes_objects=True),
-    "ChatGoogleGenerativeAI": Provider(_EVERY_ROUTE),
+    "ChatGoogleGenerativeAI": Provider(_EVERY_ROUTE, limit_kwarg="max_output_tokens"),
     "ChatOllama": Provider(_EVERY_ROUTE),
 }
 

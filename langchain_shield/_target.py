@@ -113,9 +113,8 @@ class Target:
             ruled_out += [] if profile.get("tool_calling") else ["tool"]
         own_route = None if runs_tools else self.own_route
         other_tools = bool(self.kwargs.get("tools")) and own_route != "tool"
-        if (
-            other_tools
-        ):  # The tool route would replace them, and a format may keep the model from calling them.
+        if other_tools:
+            # The tool route would replace them, and a format may keep the model from calling them.
             sendable = tuple(route for route in sendable if route in ("native", "text"))
             ruled_out += [] if profile.get("structured_output") else ["native"]
         names = (fields.get(name) for name in ("model_name", "model", "model_id", "deployment_name"))
@@ -136,6 +135,9 @@ class Target:
 
     def model_for(self, request: Request, *, streaming: bool) -> Any:
         model: Any = self.model
+        provider = provider_of(model)
+        if provider and provider.limit_kwarg:
+            return model
         changes: dict[str, Any] = {}
         if request.limit:
             fields = vars(model)
@@ -144,10 +146,9 @@ class Target:
             changes |= (
                 with_limit(fields, request.limit) | dict.fromkeys(unset[:1], request.limit) | {"cache": False}
             )
-        if provider := provider_of(model):
-            if (
-                request.route == "tool" and not streaming
-            ):  # Hidden streaming would auto-close broken arguments.
+        if provider:
+            # Hidden streaming would auto-close broken arguments.
+            if request.route == "tool" and not streaming:
                 changes["disable_streaming"] = True
             if provider.hides_stream_usage and model.stream_usage is None:
                 changes["stream_usage"] = True
@@ -155,6 +156,8 @@ class Target:
 
     def kwargs_for(self, request: Request) -> dict[str, Any]:
         kwargs = self.kwargs | (with_limit(self.kwargs, request.limit) if request.limit else {})
+        if request.limit and (provider := provider_of(self.model)) and provider.limit_kwarg:
+            kwargs[provider.limit_kwarg] = request.limit
         # Given a class, OpenAI's SDK validates by itself and loses the reply.
         sends_schema = isinstance(kwargs.get("response_format"), type) or not self.own_route
         if request.route == "native" and sends_schema:

@@ -114,10 +114,8 @@ class Gatherer:
         arguments = (_at(raw, "delta") if is_arguments_event else _first(raw, _ARGUMENTS)) or ""
         if _at(raw, "delta.partial_json"):  # Anthropic's client auto-closes these, so keep them as written.
             self._arguments.setdefault(_at(raw, "index"), []).append(arguments)
-        elif (
-            calls and not self._calls and _at(raw, "message.tool_calls")
-        ):  # Ollama sends a call in one piece.
-            arguments = calls[0].arguments
+        elif calls and not self._calls and _at(raw, "message.tool_calls"):
+            arguments = calls[0].arguments  # Ollama sends a call in one piece.
         self._calls = calls or self._calls
         return Delta(self._text[-1], arguments)
 

@@ -66,9 +66,9 @@ def test_quickstart_replays_recordings():
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "ollama"])
 def test_quickstart_calls_a_model(server, provider):
-    server.script('{"name": "Ada", "age": 36, "city": "London"}')
+    server.script('{"level": "info", "service": "Ada", "status": 200, "route": "/"}')
     output = quickstart("--model", f"{provider}:claude-sonnet-4-5", "--base-url", server.url, "Ada {x}")
-    assert output.count("Person(name='Ada'") == len(server.sent) == 2
+    assert output.count("=> LogLine(level='info'") == len(server.sent) == 2
     assert all("Ada {x}" in body.text for body in server.sent)
 
 

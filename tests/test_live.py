@@ -23,8 +23,12 @@ SAME = {"model": NAME, "temperature": 0}
 CLIENTS = {
     "lc-ollama": lambda: ChatOllama(base_url=URL, num_predict=64, **SAME),
     "lc-openai": lambda: ChatOpenAI(base_url=f"{URL}/v1", api_key="-", extra_body={"max_tokens": 64}, **SAME),
-    "li-ollama": lambda: Ollama(base_url=URL, context_window=2048, request_timeout=600, additional_kwargs={"num_predict": 64}, **SAME),
-    "li-openai-like": lambda: OpenAILike(api_base=f"{URL}/v1", api_key="-", is_chat_model=True, max_tokens=64, timeout=600, **SAME),
+    "li-ollama": lambda: Ollama(
+        base_url=URL, context_window=2048, request_timeout=600, additional_kwargs={"num_predict": 64}, **SAME
+    ),
+    "li-openai-like": lambda: OpenAILike(
+        api_base=f"{URL}/v1", api_key="-", is_chat_model=True, max_tokens=64, timeout=600, **SAME
+    ),
 }
 every_client = pytest.mark.parametrize("client", CLIENTS)
 

@@ -14,7 +14,8 @@ PUBLIC = {
     "shield_core": f"""{ERRORS} Attempt Event Failure FailureKind Grounded Issue Partial Repair RepairStats
         Usage Verdict check_schema format_instructions validate_and_repair""",
     "shield_core.otel": "OpenTelemetryListener",
-    "langchain_shield": f"{ERRORS} RunnableWithRepair ShieldMiddleware ShieldOutputParser aprobe probe shield",
+    "langchain_shield": f"""{ERRORS} RunnableWithRepair ShieldMiddleware ShieldOutputParser
+        aprobe probe shield""",
     "langchain_shield.testing": f"{FAULTS} ScriptedChatModel",
     "llamaindex_shield": f"{ERRORS} ShieldEvent ShieldOutputParser ShieldProgram aprobe probe shield",
     "llamaindex_shield.testing": f"{FAULTS} ScriptedLLM",

@@ -27,6 +27,10 @@ class Outcome:
     turns: tuple[Turn, ...]  # Every reply and feedback turn, the last reply included.
     reply: Reply
 
+    @property
+    def is_only_tool_use(self) -> bool:
+        return self.json is None and self.error is None and len(self.attempts) == 1
+
     def record(self, raw: object, as_message: Callable[[Turn], object]) -> dict[str, Any]:
         """What `include_raw=True` returns."""
         return {

@@ -77,8 +77,10 @@ class Call:
         except _GiveUp as stop:
             why_stopped = str(stop)
         name: EventName = "repair.failed" if self._reading.kind else "repair.success"
-        yield self._ledger.event(name, self._reading, self._ladder.route)
-        return self._ledger.outcome(self._reading, why_stopped)
+        outcome = self._ledger.outcome(self._reading, why_stopped)
+        if not outcome.is_only_tool_use:  # An agent's ordinary steps would water down the repair rate.
+            yield self._ledger.event(name, self._reading, self._ladder.route)
+        return outcome
 
     def aborted(self, error: BaseException) -> Event:
         """The last event of a call that an exception or a cancellation ends."""

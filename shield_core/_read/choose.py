@@ -68,7 +68,9 @@ class _Chooser:
         if not valid:
             return max(reversed(failed), key=self.likelihood)
         winner = max(valid, key=lambda read: read.candidate.standalone)
-        if not all(read.reading is winner.reading or same(read.reading.data, winner.reading.data) for read in valid):
+        if not all(
+            read.reading is winner.reading or same(read.reading.data, winner.reading.data) for read in valid
+        ):
             return _ambiguous(winner)
         for rival in failed:
             if rival.reading.json is None and self.may_be_the_answer(rival):

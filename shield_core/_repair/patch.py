@@ -151,10 +151,8 @@ def _item(answer: list[Any], old: list[Any], tree: Tree, index: int) -> Any:
             and any(agrees(answer[index], original) for original in old if isinstance(original, dict))
         )
         return _ABSENT if is_reordered else answer[index]
-    if (
-        index < len(answer) and others and all(item in ({}, None) for item in others)
-    ):  # Padded up to its place.
-        return answer[index]
+    if index < len(answer) and others and all(item in ({}, None) for item in others):
+        return answer[index]  # Padded up to its place.
     if len(answer) == len(tree) and index < len(old):  # Only the failed items, in order.
         item = answer[sorted(map(int, tree)).index(index)]
         is_another_item = not tree[index] and item in old and item != old[index]

@@ -89,3 +89,10 @@ def test_shielded_model_repairs_for_a_stock_agent(server):
         shield(clients.connect("lc-openai", server)), [search], response_format=ProviderStrategy(Invoice)
     )
     assert graph.invoke(INPUT)["structured_response"] == INVOICE
+
+
+def test_real_tool_calls_are_not_counted_as_answers():
+    events = []
+    model = ScriptedChatModel([tool_call({"query": "Acme"}, "search"), BAD, GOOD])
+    agent(model, [search], on_event=events.append).invoke(INPUT)
+    assert [event.name for event in events] == ["repair.attempt", "repair.success"]

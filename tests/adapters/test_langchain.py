@@ -160,7 +160,8 @@ def test_hidden_streaming_gives_the_same_result(server, client, route):
 @pytest.mark.parametrize("client", CLIENTS)
 def test_cache_does_not_replay_a_cut_reply(server, client):
     server.script(Say(CUT, "length"), GOOD)
-    cached = clients.connect(client, server).model_copy(update={"cache": InMemoryCache()})
+    cached = clients.connect(client, server)
+    cached.cache = InMemoryCache()
     assert clients.ask(cached, route="text") == INVOICE
 
 

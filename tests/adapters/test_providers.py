@@ -1,6 +1,9 @@
 """Every provider's real client, on every route, whole and streamed, sync and async."""
 
+from importlib.metadata import version
+
 import pytest
+from packaging.version import Version
 
 import langchain_shield
 import llamaindex_shield
@@ -50,7 +53,10 @@ def test_cut_reply_is_asked_again_with_twice_the_limit(server, client, route):
 @every_route
 def test_refusal_costs_one_call(server, client, route):
     model, flags_refusals = connect(client, server), not client.endswith("ollama")
-    for mode in MODES:
+    drops_streamed_refusals = client == "lc-openai" and Version(version("langchain-openai")) < Version(
+        "1.7.4"
+    )
+    for mode in ("sync", "async") if drops_streamed_refusals else MODES:
         server.script(Say("I cannot do that.", "refusal" if flags_refusals else "stop"))
         with pytest.raises(ShieldRefusalError) as caught:
             ask(model, mode=mode, route=route)

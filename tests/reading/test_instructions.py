@@ -35,9 +35,24 @@ def example_in(instructions):
 
 def test_compact_style_keeps_everything():
     text = format_instructions(Order)
-    for kept in ("城市 {name}", "Where it goes.", '"new" or "paid"', r"^[A-Z]{2}-\d{4}$", "> 3", "<= 99", "multipleOf 2"):
+    for kept in (
+        "城市 {name}",
+        "Where it goes.",
+        '"new" or "paid"',
+        r"^[A-Z]{2}-\d{4}$",
+        "> 3",
+        "<= 99",
+        "multipleOf 2",
+    ):
         assert kept in text
-    for kept in ("maxLength 40", "minItems 2", "YYYY-MM-DD", "billing?:", "Add no other fields", "never invent"):
+    for kept in (
+        "maxLength 40",
+        "minItems 2",
+        "YYYY-MM-DD",
+        "billing?:",
+        "Add no other fields",
+        "never invent",
+    ):
         assert kept in text
     assert "never invent" not in format_instructions(Address)
 
@@ -60,7 +75,9 @@ def test_validators_never_meet_made_up_data():
 
 
 def chain(length):
-    links = {f"d{n}": {"properties": {key: {"$ref": f"#/$defs/d{n + 1}"} for key in "ab"}} for n in range(length)}
+    links = {
+        f"d{n}": {"properties": {key: {"$ref": f"#/$defs/d{n + 1}"} for key in "ab"}} for n in range(length)
+    }
     return {"$ref": "#/$defs/d0", "$defs": links | {f"d{length}": {"type": "null"}}}
 
 
@@ -69,7 +86,10 @@ def chain(length):
     [
         chain(60),
         {"properties": {"self": {"$ref": "#"}}, "required": ["self"]},
-        {"properties": {"properties": True, "type": False, "$ref": {"enum": [[], {}]}}, "required": ["other"]},
+        {
+            "properties": {"properties": True, "type": False, "$ref": {"enum": [[], {}]}},
+            "required": ["other"],
+        },
         {"allOf": [{"type": "integer"}, {"type": "string"}]},
         {"not": {}},
         {"type": ["number", "null"], "multipleOf": 0.01, "minimum": 1e300},
@@ -77,7 +97,12 @@ def chain(length):
         {"type": "string", "pattern": r"^\p{L}+(?<x>a|b)$", "minLength": 10**9},
         {"properties": {"a": {"type": "string", "required": True}}, "dependencies": {"a": ["b"], "b": {}}},
         {"patternProperties": {"^x": {"$ref": "#/x-types/a%20b"}}, "x-types": {"a b": {"type": "string"}}},
-        {"$schema": "http://json-schema.org/draft-04/schema", "id": "urn:a", "items": [], "additionalItems": {}},
+        {
+            "$schema": "http://json-schema.org/draft-04/schema",
+            "id": "urn:a",
+            "items": [],
+            "additionalItems": {},
+        },
     ],
 )
 def test_odd_schemas_get_instructions_and_a_valid_example_or_none(schema):
