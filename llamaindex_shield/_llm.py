@@ -1,7 +1,7 @@
 """An LLM that stands in for another, and runs the loop for structured predictions."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack, cast
 
 from llama_index.core.base.llms.types import LLMMetadata
 from llama_index.core.instrumentation.events.llm import (
@@ -126,11 +126,11 @@ def _announced(value: T) -> T:
     return value
 
 
-def shield(llm: LLM, **options: Unpack[Options]) -> LLM:
+def shield(llm: LLM, **options: Unpack[Options]) -> ShieldedLLM:
     """Wrap an LLM, so that `structured_predict`, `as_structured_llm` and `output_cls` run the loop."""
     llm = unshielded(llm)
     if not settings_from(options).enabled:
-        return llm
+        return cast(ShieldedLLM, llm)  # It has the same methods, with looser types.
     shared = {name: getattr(llm, name) for name in _SHARED_FIELDS}
     shielded = ShieldedLLM(llm=llm, options=dict(options), **shared)
     shielded._is_built = True
