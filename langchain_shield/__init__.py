@@ -6,8 +6,8 @@ from shield_core import ShieldError, ShieldRefusalError, ShieldRepairError, Shie
 from shield_core._extras import needs_extra
 
 with needs_extra("langchain", "langchain_core"):
-    from langchain_shield._channel import aprobe, probe
     from langchain_shield._chat_model import shield
+    from langchain_shield._models import aprobe, probe
     from langchain_shield._parser import ShieldOutputParser
     from langchain_shield._runnable import RunnableWithRepair
 

@@ -1,18 +1,15 @@
-"""The loop's line to a LangChain model."""
+"""What every line from the loop into LangChain has in common."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from contextlib import aclosing, closing
 from dataclasses import dataclass
 
 from langchain_core.callbacks import adispatch_custom_event, dispatch_custom_event
-from langchain_core.messages import BaseMessage
-from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables import RunnableConfig
 
 from langchain_shield._chunks import Gatherer
-from langchain_shield._messages import conversation, reply_in, to_messages, to_reply
-from langchain_shield._target import AnyRunnable, Target
+from langchain_shield._messages import reply_in, to_reply
 from shield_core._bound import hangup
-from shield_core._bound import probe as probing
 from shield_core._exchange import Delta, Reply, Request
 from shield_core._watch.events import Event
 
@@ -83,44 +80,3 @@ class LangChainChannel:
     async def apublish(self, event: Event) -> None:
         if self.is_inside_run:
             await adispatch_custom_event(event.name, event, config=self.config)
-
-
-@dataclass
-class ModelChannel(LangChainChannel):
-    target: Target
-    messages: Sequence[BaseMessage]
-
-    def _prepared(self, request: Request, *, streaming: bool) -> tuple[AnyRunnable, list[BaseMessage]]:
-        return self.target.runnable_for(request, streaming=streaming), conversation(self.messages, request)
-
-    def invoke(self, request: Request) -> object:
-        runnable, messages = self._prepared(request, streaming=False)
-        return runnable.invoke(messages, self.config)
-
-    async def ainvoke(self, request: Request) -> object:
-        runnable, messages = self._prepared(request, streaming=False)
-        return await runnable.ainvoke(messages, self.config)
-
-    def chunks(self, request: Request) -> Iterator[object]:
-        runnable, messages = self._prepared(request, streaming=True)
-        return runnable.stream(messages, self.config)
-
-    def achunks(self, request: Request) -> AsyncIterator[object]:
-        runnable, messages = self._prepared(request, streaming=True)
-        return runnable.astream(messages, self.config)
-
-
-def probe(model: AnyRunnable) -> probing.ProbeReport:
-    """Send one small request on each route, and report which routes the server really honours."""
-    target = Target.of(model)
-    return probing.probe(
-        target.describe(), ModelChannel(ensure_config(), target, to_messages(probing.PROMPT))
-    )
-
-
-async def aprobe(model: AnyRunnable) -> probing.ProbeReport:
-    """The async twin of `probe`."""
-    target = Target.of(model)
-    return await probing.aprobe(
-        target.describe(), ModelChannel(ensure_config(), target, to_messages(probing.PROMPT))
-    )

@@ -159,15 +159,17 @@ class ShieldedChatModel(BaseChatModel):
 class _Binding(RunnableBinding[LanguageModelInput, AIMessage]):
     """LangChain's own binding forgets its kwargs when one of these two methods is called on it."""
 
-    def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Any:
+    # with_fallbacks() passes a method on to the fallbacks only if it is declared to return a Runnable.
+    def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[Any, Any]:
         model: Any = self.bound
         bound = model.bind_tools(tools, **kwargs)
         return self.model_copy(update={"bound": bound.bound, "kwargs": {**self.kwargs, **bound.kwargs}})
 
-    def with_structured_output(self, schema: object = None, **kwargs: Any) -> Any:
+    def with_structured_output(self, schema: object = None, **kwargs: Any) -> Runnable[Any, Any]:
         model: Any = self.bound
         inner = self.model_copy(update={"bound": model.model})
-        return model.model_copy(update={"model": inner}).with_structured_output(schema, **kwargs)
+        shielded: ShieldedChatModel = model.model_copy(update={"model": inner})
+        return shielded.with_structured_output(schema, **kwargs)
 
 
 def shield(model: AnyRunnable, **options: Unpack[Options]) -> ShieldedChatModel:

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
-from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import ensure_config
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.constants import TAG_NOSTREAM
@@ -21,6 +21,7 @@ from shield_core._bound import drivers
 from shield_core._bound.ledger import Outcome
 from shield_core._bound.loop import Call
 from shield_core._exchange import Model, Request
+from shield_core._instruct.wire import wire_schema
 from shield_core._options import Options, Route, settings_from
 from shield_core._read.reader import Reader
 
@@ -40,14 +41,16 @@ class ShieldMiddleware(AgentMiddleware):
     ) -> ModelResponse:
         if request.response_format is None or not self._settings.enabled:
             return handler(request)
-        return _response(drivers.run(*self._begin(request, handler)))
+        call, channel = self._begin(request, handler)
+        return _response(call, drivers.run(call, channel))
 
     async def awrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
     ) -> ModelResponse:
         if request.response_format is None or not self._settings.enabled:
             return await handler(request)
-        return _response(await drivers.arun(*self._begin(request, handler)))
+        call, channel = self._begin(request, handler)
+        return _response(call, await drivers.arun(call, channel))
 
     def _begin(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Any]
@@ -78,13 +81,17 @@ def _describe(target: Target, request: ModelRequest) -> Model:
     return replace(model, ruled_out=tuple(ruled_out), other_tools=bool(request.tools))
 
 
-def _response(outcome: Outcome) -> ModelResponse:
+def _response(call: Call, outcome: Outcome) -> ModelResponse:
     message = message_of(outcome)
     if outcome.json is not None and outcome.value is None:
         raise ValueError(
             "The answer is null, which an agent takes for no answer. Put it in a field of a model."
         )
-    return ModelResponse(result=[message], structured_response=outcome.value)
+    # An answer that comes beside real calls was given too early. Providers reject a call with no result.
+    wire = wire_schema(call.reader.contract)
+    early = [each["id"] for each in message.tool_calls if wire.is_named(each["name"])]
+    results = [ToolMessage("Answer once the other tools have run.", tool_call_id=each) for each in early]
+    return ModelResponse(result=[message, *results], structured_response=outcome.value)
 
 
 @dataclass

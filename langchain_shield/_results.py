@@ -61,5 +61,5 @@ def _last_message(outcome: Outcome) -> AIMessage:
     usage = outcome.attempts.usage
     counts = {name: getattr(usage, name) for name in ("input_tokens", "output_tokens", "total_tokens")}
     summed = None if usage.partial and not usage.total_tokens else cast(UsageMetadata, counts | usage.details)
-    message = cast(AIMessage, message_chunk_to_message(outcome.reply.raw))
+    message = cast(AIMessage, message_chunk_to_message(outcome.reply.raw or AIMessage(outcome.reply.text)))
     return message.model_copy(update={"usage_metadata": summed})

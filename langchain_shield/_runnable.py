@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from langchain_shield._channel import ModelChannel
 from langchain_shield._messages import input_texts, to_messages
+from langchain_shield._models import ModelChannel, channel_to
 from langchain_shield._results import record_of, value_of
 from langchain_shield._runs import astreamed_run, per_call_options, streamed_run
 from langchain_shield._target import AnyRunnable, Target
@@ -100,7 +100,7 @@ class RunnableWithRepair(Runnable[LanguageModelInput, T]):
         messages, target = to_messages(input), self._target.with_kwargs(kwargs)
         model = target.describe(runs_tools=self._runs_tools)
         call = Call(self._reader, model, inputs=input_texts(messages), **options)
-        return call, ModelChannel(config, target, messages)
+        return call, channel_to(target, messages, config)
 
     def _present(self, outcome: Outcome) -> Any:
         return record_of(outcome) if self._include_raw else value_of(outcome)

@@ -150,7 +150,8 @@ class Target:
             # Hidden streaming would auto-close broken arguments.
             if request.route == "tool" and not streaming:
                 changes["disable_streaming"] = True
-            if provider.hides_stream_usage and model.stream_usage is None:
+                changes |= {"streaming": False} if vars(model).get("streaming") else {}
+            if provider.hides_stream_usage and model.stream_usage is None and request.wants_usage:
                 changes["stream_usage"] = True
         return model.model_copy(update=changes) if changes else model
 

@@ -41,14 +41,16 @@ class LLMChannel:
     def describe(self) -> Model:
         provider, fields, metadata = self._provider, vars(self.llm), self.llm.metadata
         routes: list[Route] = [] if isinstance(self.prompt, str) else list(provider.routes)
-        # A field beats a call's kwargs in some clients and loses in others, so take the lower.
-        limit = min(filter(None, (limit_in(self.kwargs), limit_in(fields))), default=None)
+        if other_tools := bool(self.kwargs.get("tools")):
+            routes = []  # The tool route would replace them, and a format may keep the model from calling them.
+        limit = limit_in(fields, self.kwargs) if provider.own_limit_wins else limit_in(self.kwargs, fields)
         return Model(
             name=metadata.model_name,
             handle=self.llm,
             sendable=(*routes, "text"),
             ruled_out=() if metadata.is_function_calling_model else ("tool",),
             closes_objects=provider.closes_objects,
+            other_tools=other_tools,
             limit=limit,
             limit_can_change=bool(
                 limit or provider.limit_option or any(name in fields for name in LIMIT_NAMES)
@@ -70,7 +72,7 @@ class LLMChannel:
         if request.limit:
             llm = self._with_limit(request.limit)
             kwargs |= with_limit(kwargs, request.limit)
-        if "stream" in prefix:
+        if "stream" in prefix and request.wants_usage:
             kwargs = self._provider.stream_kwargs | kwargs
         if isinstance(self.prompt, str):
             return getattr(llm, f"{prefix}complete")(as_prompt(self.prompt, request), **kwargs)

@@ -76,7 +76,10 @@ class ShieldedLLM(FunctionCallingLLM):
     _prepare_chat_with_tools = _passed_on("_prepare_chat_with_tools")
 
     def _program(self, output_cls: type[T], prompt: BasePromptTemplate) -> ShieldProgram[T]:
-        return ShieldProgram(output_cls, prompt, self.llm, **self.options)
+        try:
+            return ShieldProgram(output_cls, prompt, self.llm, **self.options)
+        except (ValueError, TypeError) as error:  # A query engine would turn these into "Empty Response".
+            raise RuntimeError(str(error)) from error
 
     def structured_predict(
         self,

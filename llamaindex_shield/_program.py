@@ -6,7 +6,7 @@ from contextlib import aclosing, closing
 from typing import Any, Generic, Literal, TypeVar, Unpack, overload
 
 from llama_index.core import Settings
-from llama_index.core.llms import LLM
+from llama_index.core.llms import LLM, CompletionResponse
 from llama_index.core.prompts import BasePromptTemplate, PromptTemplate
 from llama_index.core.types import BasePydanticProgram
 
@@ -131,8 +131,11 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
             return step.unwrap()
         usage = step.attempts.usage
         totals = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens}
-        counts = {**step.reply.raw.additional_kwargs, **totals, "total_tokens": usage.total_tokens}
-        return step.record(step.reply.raw.model_copy(update={"additional_kwargs": counts}), from_turn)
+        raw = step.reply.raw or CompletionResponse(
+            text=step.reply.text
+        )  # A stream that we broke off has none.
+        counts = {**raw.additional_kwargs, **totals, "total_tokens": usage.total_tokens}
+        return step.record(raw.model_copy(update={"additional_kwargs": counts}), from_turn)
 
     def __call__(self, llm_kwargs: Kwargs | None = None, **variables: Any) -> T:
         """Return the validated value, or raise a `ShieldError`."""

@@ -15,6 +15,7 @@ class Provider:
     routes: dict[Route, Callable[[WireSchema], Kwargs]] = field(default_factory=dict)
     stream_kwargs: Kwargs = field(default_factory=dict)
     closes_objects: bool = False
+    own_limit_wins: bool = False  # Over one in a call's kwargs.
     limit_option: str | None = None  # Its name in `additional_kwargs`, for a class with no field for it.
 
 
@@ -36,6 +37,7 @@ _BY_CLASS_NAME = {
             "json_mode": lambda wire: {"response_format": {"type": "json_object"}},
         },
         stream_kwargs={"stream_options": {"include_usage": True}},
+        own_limit_wins=True,
     ),
     "OpenAIResponses": Provider(
         {

@@ -69,6 +69,9 @@ class Request:
     instructions: str = ""
     turns: tuple[Turn, ...] = ()
     limit: int | None = None  # None leaves the model's own.
+    wants_usage: bool = (
+        True  # Some servers report a stream's usage only if asked, and some reject the asking.
+    )
 
 
 @dataclass(slots=True)

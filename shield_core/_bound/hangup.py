@@ -32,6 +32,7 @@ def read(chunks: Iterator[T]) -> Generator[T, None, None]:
         for chunk in chunks:
             layers = layers or _layers(chunks, GeneratorType)
             yield chunk
+        layers = []  # It ended by itself, and what it held may be someone else's.
     finally:
         for layer in layers:
             layer.close()
@@ -49,7 +50,7 @@ async def aread(chunks: AsyncIterator[T]) -> AsyncGenerator[T, None]:
                 raise asyncio.CancelledError
             yield chunk
     except StopAsyncIteration:
-        return
+        layers = []
     finally:
         for layer in layers:
             with suppress(RuntimeError):  # It is already closing itself.

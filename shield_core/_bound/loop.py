@@ -2,7 +2,7 @@
 
 What bounds it:
 - an answered call after the first uses one of `max_repairs`, or during a split one of `split_calls`;
-- a rejected request uses up one of at most four routes;
+- a rejected request uses up one of at most four routes, or ends the asking for a stream's usage;
 - no call starts once `token_budget` is spent.
 """
 
@@ -14,7 +14,7 @@ from typing import Any
 from shield_core._attempts import Attempts
 from shield_core._bound.ledger import Ledger, Outcome
 from shield_core._bound.limits import raised_limit
-from shield_core._bound.rejections import Rejection, rejection
+from shield_core._bound.rejections import Rejection, rejection, rejects_usage_option
 from shield_core._bound.replies import read_parts, read_real_call, read_reply
 from shield_core._bound.requests import request_for, wrapper_key
 from shield_core._bound.routes import Ladder
@@ -63,6 +63,7 @@ class Call:
         self._repairs_left = self.settings.max_repairs
         self._limit: int | None = None
         self._limit_is_untried = self._has_split = False
+        self._wants_usage = True
 
     def flow(self) -> Flow:
         if not self.settings.enabled:
@@ -191,7 +192,7 @@ class Call:
         if self._ledger.attempts:
             yield self._ledger.event("repair.attempt", self._reading, self._ladder.route)
         request, reply = yield from self._ask()
-        if self.model.other_tools and any(call.name != request.wire.name for call in reply.calls):
+        if self.model.other_tools and not all(request.wire.is_named(call.name) for call in reply.calls):
             reading = read_real_call(reply, is_welcome=self.model.runs_tools)
         elif patch := self._question.patch:
             reading = read_parts(self.reader, reply, patch, self._wrapper)
@@ -217,8 +218,11 @@ class Call:
                 limit=self._limit,
             )
             try:
-                reply = yield request
+                reply = yield replace(request, wants_usage=self._wants_usage)
             except Exception as error:
+                if self._wants_usage and rejects_usage_option(error):
+                    self._wants_usage = False
+                    continue
                 if not (refused := rejection(error)):
                     raise
                 rejected.append(error)

@@ -11,6 +11,8 @@ _NOT_ABOUT_THE_ROUTE = re.compile(
     r"|content.?(?:filter|policy|management)|timed? ?out|overloaded",
     re.IGNORECASE,
 )
+# Such a message quotes the schema's fields, which may well be named "quota" or "billing".
+_QUOTES_THE_SCHEMA = re.compile(r"invalid.(?:json.)?schema|properties", re.IGNORECASE)
 _ABOUT_THE_ROUTE = re.compile(
     r"schema|tool|function|response.?format|output.?(?:config|format)|json", re.IGNORECASE
 )
@@ -23,7 +25,7 @@ class Rejection(Enum):
 
 def rejection(error: BaseException) -> Rejection | None:
     status, words = _status(error), f"{type(error).__name__} {error}"
-    if _NOT_ABOUT_THE_ROUTE.search(words):
+    if _NOT_ABOUT_THE_ROUTE.search(words) and not _QUOTES_THE_SCHEMA.search(words):
         return None
     if status in (400, 415, 422):
         return Rejection.LASTING
@@ -36,6 +38,10 @@ def rejection(error: BaseException) -> Rejection | None:
         if (refused_early or status == 404) and _ABOUT_THE_ROUTE.search(str(error))
         else None
     )
+
+
+def rejects_usage_option(error: BaseException) -> bool:
+    return _status(error) in (400, 422) and "stream_options" in str(error)
 
 
 def _status(error: BaseException | None) -> int | None:

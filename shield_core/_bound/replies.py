@@ -7,6 +7,7 @@ from shield_core._extract.decode import same
 from shield_core._extract.finish import classify
 from shield_core._read.judge import Judge, Reading
 from shield_core._read.reader import Reader, unfinished
+from shield_core._repair.feedback import is_object
 from shield_core._repair.patch import Patch
 from shield_core._validate.schemas import contract_for
 from shield_core._verdict import FailureKind, Unreadable
@@ -32,19 +33,25 @@ def read_reply(reader: Reader, judge: Judge, reply: Reply) -> Reading:
 
 
 def read_real_call(reply: Reply, *, is_welcome: bool) -> Reading:
-    """A call to one of the model's real tools. It is left alone, unless it was cut or nobody will run it."""
+    """A call to one of the model's real tools. It is left alone, unless it cannot be run."""
     if failed := unfinished(classify(reply.finish_reason)):
         return failed
-    message = "No tool can be run here. Give the answer itself."
-    return Reading() if is_welcome else Reading.failed(Unreadable(FailureKind.SCHEMA, message))
+    if not is_welcome:
+        return Reading.failed(
+            Unreadable(FailureKind.SCHEMA, "No tool can be run here. Give the answer itself.")
+        )
+    if not all(is_object(call.arguments or "{}") for call in reply.calls):  # An agent would end in silence.
+        return Reading.failed(Unreadable(FailureKind.SYNTAX, "A tool's arguments are not a JSON object."))
+    return Reading()
 
 
 def read_parts(reader: Reader, reply: Reply, patch: Patch, wrapper: str | None = None) -> Reading:
     """The value with the reply's parts merged in, not yet validated."""
-    answer = read_reply(reader, replace(_ANY_JSON, wrapper=wrapper), reply)
+    is_a_field = any(path[0] == wrapper for path in patch.paths)
+    answer = read_reply(reader, replace(_ANY_JSON, wrapper=None if is_a_field else wrapper), reply)
     if answer.kind or answer.json is None:
         return answer
-    if (merged := patch.merged(answer.json)) is None:
+    if (merged := patch.merged(answer.json, reader.contract.shape)) is None:
         return Reading.failed(
             Unreadable(FailureKind.SCHEMA, "The reply holds none of the parts that were asked for.")
         )

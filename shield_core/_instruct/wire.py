@@ -37,6 +37,10 @@ class WireSchema:
         definition = {"name": self.name, "schema": schema, "strict": self.strict_schema is not None}
         return {"type": "json_schema", "json_schema": definition}
 
+    def is_named(self, tool_name: str) -> bool:
+        """Whether a call is to our tool. Models do not always keep a name's letter case."""
+        return tool_name.casefold() == self.name.casefold()
+
     def function(self) -> dict[str, Any]:
         return {"name": self.name, "description": self.description, "parameters": copy.deepcopy(self.schema)}
 

@@ -47,14 +47,14 @@ def as_text(reply: Reply) -> list[Turn]:
 
 def repair_turns(reply: Reply, message: str) -> list[Turn]:
     """The reply and the feedback. Calls are replayed only if every client can resend and pair them."""
-    ids = {call.id for call in reply.calls if call.id and _is_object(call.arguments)}
+    ids = {call.id for call in reply.calls if call.id and is_object(call.arguments)}
     if reply.calls and len(ids) == len(reply.calls):
         results = (Turn("tool", message, answers=call) for call in reply.calls)
         return [Turn("assistant", reply.text, replay=reply), *results]
     return [*as_text(reply), Turn("user", message)]
 
 
-def _is_object(arguments: str) -> bool:
+def is_object(arguments: str) -> bool:
     try:
         return isinstance(json.loads(arguments), dict)
     except (ValueError, RecursionError):

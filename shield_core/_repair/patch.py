@@ -7,14 +7,12 @@ from typing import Any
 
 from shield_core._extract.decode import dump_exactly, load_exactly, shorten
 from shield_core._instruct.compact import compact
+from shield_core._repair.parts import NoPart, Tree, take
+from shield_core._validate.guards import is_notation
 from shield_core._validate.shape import DEFINITIONS, Node, Shape, listed, replaced, value_at
-from shield_core._verdict import Flaw, Path, pointer
+from shield_core._verdict import Flaw, Path
 
-_ABSENT: Any = object()
 _NEIGHBOURS = 6
-_ECHOES = ("string", ["string"])  # The request's own notation, copied back.
-# Each failed part's place, nested as in the value. A leaf is empty.
-Tree = dict[str | int, "Tree"]
 
 
 @dataclass(frozen=True)
@@ -77,14 +75,21 @@ class Patch:
 
         return dump_exactly(part(_tree(self.paths), load_exactly(self.json)))
 
-    def merged(self, answer_json: str) -> str | None:
+    def merged(self, answer_json: str, shape: Shape) -> str | None:
         """The value with the parts that the answer holds. None if it holds none of them."""
         data, answer, tree = load_exactly(self.json), load_exactly(answer_json), _tree(self.paths)
-        found = {path: _take(answer, data, tree, path) for path in self.paths}
-        found = {path: part for path, part in found.items() if part is not _ABSENT and part not in _ECHOES}
+        offered = {path: take(answer, data, tree, path) for path in self.paths}
+        echoed = {path for path, part in offered.items() if is_notation(str(path[-1]), part, shape)}
+        if echoed and self.may_omit:  # Left out, the field would silently get its default.
+            return None
+        found = {
+            path: part for path, part in offered.items() if part is not NoPart.ABSENT and path not in echoed
+        }
         for path, part in found.items():
             parent = value_at(data, path[:-1])
-            if isinstance(parent, list) and path[-1] == len(parent):
+            if part is NoPart.REMOVED:
+                del parent[path[-1]]
+            elif isinstance(parent, list) and path[-1] == len(parent):
                 parent.append(part)
             elif isinstance(parent, dict) or path[-1] in range(len(parent)):
                 replaced(data, path, part)
@@ -118,43 +123,3 @@ def _with_definitions(schema: Node, root: Node) -> Node:
                 schema[section][name] = copy.deepcopy(root[section][name])
                 pending += Shape(schema[section][name]).nodes
     return schema
-
-
-def _take(answer: Any, old: Any, tree: Tree, path: Path) -> Any:
-    if isinstance(answer, dict) and pointer(path) in answer:
-        return answer[pointer(path)]
-    for step in path:
-        if isinstance(answer, dict):
-            answer = answer.get(str(step), _ABSENT)
-        elif isinstance(answer, list) and isinstance(step, int):
-            answer = _item(answer, old, tree, step)
-        else:
-            return _ABSENT
-        tree = tree[step]
-        old = old[step] if tree else None
-    return answer
-
-
-def _item(answer: list[Any], old: list[Any], tree: Tree, index: int) -> Any:
-    """Find the list item that stands for `old[index]`, or decline: a wrong match corrupts another item."""
-
-    def agrees(item: Any, original: Any) -> bool:
-        if not (isinstance(item, dict) and isinstance(original, dict) and tree[index]):
-            return True
-        return all(original.get(key, value) == value for key, value in item.items() if key not in tree[index])
-
-    others = [item for position, item in enumerate(answer) if position not in tree]
-    if len(answer) >= len(old) and len(answer) == max(len(old), max(map(int, tree)) + 1):
-        is_reordered = (
-            index < len(old)
-            and not agrees(answer[index], old[index])
-            and any(agrees(answer[index], original) for original in old if isinstance(original, dict))
-        )
-        return _ABSENT if is_reordered else answer[index]
-    if index < len(answer) and others and all(item in ({}, None) for item in others):
-        return answer[index]  # Padded up to its place.
-    if len(answer) == len(tree) and index < len(old):  # Only the failed items, in order.
-        item = answer[sorted(map(int, tree)).index(index)]
-        is_another_item = not tree[index] and item in old and item != old[index]
-        return item if agrees(item, old[index]) and not is_another_item else _ABSENT
-    return _ABSENT

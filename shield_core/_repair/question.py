@@ -53,8 +53,12 @@ def _patch(reader: Reader, reading: Reading, strategy: str, *, is_repeat: bool) 
     if strategy == "reply" or (strategy == "auto" and not (is_repeat or _is_large(reading.json))):
         return None
     patch = Patch.for_flaws(reading.json, reading.flaws)
-    names_a_made_up_key = patch and any(reader.masked(path) != path for path in patch.paths)
-    return None if names_a_made_up_key and not reader.settings.include_previous_output else patch
+    if patch is None or reader.settings.include_previous_output:
+        return patch
+    names_a_made_up_key = any(reader.masked(path) != path for path in patch.paths)
+    # Without its reply the model cannot know which item a number stands for.
+    names_an_unseen_item = any(isinstance(step, int) for path in patch.paths for step in path)
+    return None if names_a_made_up_key or (names_an_unseen_item and strategy == "auto") else patch
 
 
 def _is_large(json_text: str) -> bool:

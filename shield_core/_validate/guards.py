@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shield_core._validate.contract import Contract
-from shield_core._validate.shape import Node, Spot, declares_open_keys, listed, names_in, options_of
+from shield_core._validate.shape import Node, Shape, Spot, declares_open_keys, listed, names_in
 from shield_core._verdict import Flaw, Path
 
 _ARGUMENTS = {
@@ -26,6 +26,7 @@ _WRAPPER_WORDS = {
 _SCHEMA_WORDS = {"type", "title", "description", "required", "additionalProperties", "$schema", "$defs"}
 _TYPE_KEYWORDS = {"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"}
 _NAMES_A_TYPE = re.compile(r"type|kind|format|class", re.IGNORECASE)
+_NOTATION = re.compile(r"(?:list of )?string(?: \(.*\))?(?: or null)?")
 
 
 def impostor(contract: Contract, data: Any) -> Flaw | None:
@@ -50,12 +51,17 @@ def _echoes(contract: Contract, data: dict[str, Any]) -> bool:
         return False
     for name, value in data.items():
         declared = contract.shape.children(contract.shape.top, name)
-        is_type_name = (
-            value == "string" and not _NAMES_A_TYPE.search(name) and not any(map(options_of, declared))
-        )
-        if not (is_type_name or (value and value in declared)):
+        if not (is_notation(name, value, contract.shape) or (value and value in declared)):
             return False
     return True
+
+
+def is_notation(key: str, value: Any, shape: Shape) -> bool:
+    """Whether a value is its own type, copied from the way that the prompt writes schemas."""
+    text = value[0] if isinstance(value, list) and len(value) == 1 else value
+    if not (isinstance(text, str) and _NOTATION.fullmatch(text)):
+        return False
+    return text not in shape.vocabulary and not _NAMES_A_TYPE.search(key)
 
 
 def _is_schema(value: Any) -> bool:

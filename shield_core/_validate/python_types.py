@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 from inspect import iscoroutinefunction
-from typing import Any
+from typing import Any, get_type_hints
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
@@ -21,7 +22,18 @@ _NUMERIC_STRING = re.compile(r'"[-+.\d][\d.eE+]*+"')
 _LONG_NUMBER = re.compile(r"[\d.]{17}|\d[eE]")
 
 
-class _Marking(GenerateJsonSchema):
+class _Describing(GenerateJsonSchema):
+    def typed_dict_schema(self, schema: Any) -> Any:
+        """LangChain's docs describe a TypedDict's field as `Annotated[str, ..., "its description"]`."""
+        node = super().typed_dict_schema(schema)
+        with suppress(NameError, KeyError):  # A local forward reference, or a field under an alias.
+            for name, hint in get_type_hints(schema["cls"], include_extras=True).items():
+                if len(extras := getattr(hint, "__metadata__", ())) == 2 and isinstance(extras[1], str):
+                    node["properties"][name].setdefault("description", extras[1])
+        return node
+
+
+class _Marking(_Describing):
     adds_marks = True
 
     def decimal_schema(self, schema: Any) -> Any:
@@ -31,7 +43,7 @@ class _Marking(GenerateJsonSchema):
 class PythonContract(Contract):
     def __init__(self, python_type: Any) -> None:
         self._adapter: TypeAdapter[Any] = TypeAdapter(python_type)
-        self.json_schema = self._adapter.json_schema()
+        self.json_schema = self._adapter.json_schema(schema_generator=_Describing)
         self.shape = Shape(self._adapter.json_schema(schema_generator=_Marking))
         self.has_grounded_fields = any(map(is_marked, self.shape.nodes))
         self._moments = self.shape.leading_to(_is_moment)

@@ -96,3 +96,16 @@ def test_real_tool_calls_are_not_counted_as_answers():
     model = ScriptedChatModel([tool_call({"query": "Acme"}, "search"), BAD, GOOD])
     agent(model, [search], on_event=events.append).invoke(INPUT)
     assert [event.name for event in events] == ["repair.attempt", "repair.success"]
+
+
+def test_broken_arguments_of_a_real_tool_are_asked_again():
+    model = ScriptedChatModel([tool_call('{"query": a}', "search"), GOOD])
+    assert agent(model, [search]).invoke(INPUT)["structured_response"] == INVOICE
+
+
+def test_early_answer_gets_a_result_too(server):
+    server.script(Say(calls=(*SEARCH.calls, ("Invoice", GOOD))), Say(calls=(("invoice", GOOD),)))
+    state = agent(clients.connect("lc-openai", server), [search], ToolStrategy(Invoice)).invoke(INPUT)
+    assert state["structured_response"] == INVOICE
+    results = {message.get("tool_call_id") for message in server.sent[1]["messages"]}
+    assert results == {None, "call_1_0", "call_1_1"}

@@ -151,3 +151,29 @@ def test_events_reach_the_dispatcher(monkeypatch):
     assert [each.name for each in heard] == ["repair.attempt", "repair.success", "repair.success"]
     assert heard[0].event.kind == "schema"
     assert heard[0].span_id.startswith("ShieldProgram")
+
+
+@pytest.mark.parametrize(("client", "limits"), [("li-anthropic", [400, 800]), ("li-openai", [100, 200])])
+def test_limit_that_wins_is_the_one_doubled(server, client, limits):
+    server.script(Say("{", "length"), GOOD)
+    program = clients.wrap(clients.connect(client, server), route="text")
+    assert program({"max_tokens": 400}, text="x") == INVOICE
+    assert [body["max_tokens"] for body in server.sent] == limits
+
+
+def test_call_to_a_real_tool_is_no_answer(server):
+    server.script(Say(calls=(("delete", '{"vendor": "x", "total": 1}'),)), GOOD)
+    tools = [{"type": "function", "function": {"name": "delete", "parameters": {"type": "object"}}}]
+    assert clients.wrap(clients.connect("li-openai", server))({"tools": tools}, text="x") == INVOICE
+
+
+def test_query_engine_does_not_swallow_a_faulty_set_up():
+    llm = shield(ScriptedLLM([GOOD]), route="native")
+    engine = SummaryIndex([TextNode(text="x")]).as_query_engine(llm=llm, output_cls=Invoice)
+    with pytest.raises(RuntimeError, match="no 'native' route"):
+        engine.query("x")
+
+
+def test_oversized_stream_still_gives_a_record():
+    llm = ScriptedLLM([" " * 2**25], chunk_size=2**23)
+    assert clients.ask(llm, mode="stream", include_raw=True)["parsing_error"].last_error.kind == "too_large"

@@ -123,3 +123,51 @@ def test_split_is_bounded(server, ask, replies, split_calls, calls):
     with pytest.raises(ShieldTruncationError):
         ask(Order, **SPLIT | {"split_calls": split_calls})
     assert len(server.sent) == calls
+
+
+@pytest.mark.parametrize(
+    ("schema", "first", "second"),
+    [
+        (list[int], [30, "ten", 20], [10, 20, 30]),
+        (list[Line], [["A", 1], ["B", "n/a"], ["C", 3]], [["A", 1], ["c", 3], ["D", 9]]),
+        (list[Line], [["A", 1], ["B", "two"]], {"1": {"item": "A", "qty": 1}}),
+    ],
+)
+def test_value_of_a_moved_item_is_not_taken(server, ask, schema, first, second):
+    def written(items):
+        is_pairs = isinstance(items, list) and isinstance(items[0], list)
+        return json.dumps([{"item": item, "qty": qty} for item, qty in items] if is_pairs else items)
+
+    server.script(written(first), written(second))
+    with pytest.raises(ShieldRepairError):
+        ask(schema, repair_strategy="fields")
+
+
+def test_whole_value_may_drop_a_failed_optional_field(server, ask):
+    server.script('{"vendor": "Acme", "lines": [], "note": 5}', '{"vendor": "Other", "lines": []}')
+    assert ask(Order, repair_strategy="fields") == Order(vendor="Acme", lines=[])
+
+
+def test_copied_notation_is_no_part(server, ask):
+    class Column(BaseModel):
+        type: str
+        title: str | None
+
+    server.script(
+        '{"type": 1, "title": 2}', '{"type": "string", "title": "string or null"}', '{"title": null}'
+    )
+    assert ask(Column, repair_strategy="fields") == Column(type="string", title=None)
+
+
+def test_hidden_list_item_is_not_asked_for_by_number(server, ask):
+    server.script(json.dumps(FLAWED), json.dumps(RIGHT))
+    assert ask(Order, include_previous_output=False).model_dump() == RIGHT
+    assert "only these" not in server.sent[1].text
+
+
+def test_part_may_have_the_wrappers_name(server, ask):
+    class Reading(BaseModel):
+        value: int
+
+    server.script(answer('{"value": {"value": "x"}}'), answer('{"value": 3}'))
+    assert ask(Reading | None, route="tool", repair_strategy="fields") == Reading(value=3)

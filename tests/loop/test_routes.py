@@ -115,3 +115,15 @@ def test_route_that_cannot_be_sent_is_an_error_at_construction(server):
         clients.wrap(claude, route="json_mode")
     with pytest.raises(ValueError, match="open-ended"):
         clients.wrap(claude, dict[str, int], route="native")
+
+
+def test_field_name_in_a_rejection_does_not_hide_it(server, ask):
+    server.script(Reject(400, "Invalid schema: in context=('properties', 'billing_address')"), answer(GOOD))
+    assert ask(route="auto") == INVOICE
+
+
+@pytest.mark.parametrize("mode", ["stream", "astream"])
+def test_server_that_rejects_the_usage_option_still_streams(server, model, mode):
+    server.script(lambda body: Reject(400, "Unknown: stream_options") if "stream_options" in body else GOOD)
+    assert clients.ask(model, mode=mode) == INVOICE
+    assert server.routes == ["native", "native"]

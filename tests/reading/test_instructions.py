@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import jsonschema_rs
 import pytest
 from pydantic import BaseModel, Field
+from typing_extensions import TypedDict
 
 from shield_core import check_schema, format_instructions, validate_and_repair
 from tests.reading.test_schemas import Pet, Prepared, Tree
@@ -141,3 +142,10 @@ def test_check_schema():
         ("recursion", "/tree/children/*"),
     }
     assert check_schema(Address) == check_schema(list[Pet]) == check_schema(Annotated[int, Field(ge=0)]) == []
+
+
+def test_langchain_style_descriptions_are_shown():
+    class Joke(TypedDict):
+        setup: Annotated[str, ..., "The opening line"]
+
+    assert "The opening line" in format_instructions(Joke)

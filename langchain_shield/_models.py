@@ -1,0 +1,128 @@
+"""The loop's line to a LangChain model."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import BaseLLM
+from langchain_core.messages import AIMessageChunk, BaseMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables.config import merge_configs
+
+from langchain_shield._channel import LangChainChannel
+from langchain_shield._messages import conversation, to_messages
+from langchain_shield._providers import provider_of
+from langchain_shield._target import AnyRunnable, Target
+from shield_core._bound import probe as probing
+from shield_core._exchange import Delta, Reply, Request
+from shield_core._usage import Usage
+
+
+def channel_to(target: Target, messages: Sequence[BaseMessage], config: RunnableConfig) -> "ModelChannel":
+    return (_CompletionChannel if isinstance(target.model, BaseLLM) else ModelChannel)(
+        config, target, messages
+    )
+
+
+@dataclass
+class ModelChannel(LangChainChannel):
+    target: Target
+    messages: Sequence[BaseMessage]
+
+    def _prepared(self, request: Request, *, streaming: bool) -> tuple[AnyRunnable, list[BaseMessage]]:
+        return self.target.runnable_for(request, streaming=streaming), conversation(self.messages, request)
+
+    def _would_stream_unasked(self) -> bool:
+        """Under `astream_events` a model streams, and LangChain then closes broken tool arguments.
+
+        Known providers are told not to. With any other model we read the chunks ourselves.
+        """
+        handlers = getattr(self.config.get("callbacks"), "handlers", ())
+        is_watched = any(hasattr(handler, "tap_output_aiter") for handler in handlers)
+        return is_watched and not provider_of(self.target.model)
+
+    def call(self, request: Request) -> Reply:
+        return _last(list(self.stream(request))) if self._would_stream_unasked() else super().call(request)
+
+    async def acall(self, request: Request) -> Reply:
+        if self._would_stream_unasked():
+            return _last([piece async for piece in self.astream(request)])
+        return await super().acall(request)
+
+    def invoke(self, request: Request) -> object:
+        runnable, messages = self._prepared(request, streaming=False)
+        return runnable.invoke(messages, self.config)
+
+    async def ainvoke(self, request: Request) -> object:
+        runnable, messages = self._prepared(request, streaming=False)
+        return await runnable.ainvoke(messages, self.config)
+
+    def chunks(self, request: Request) -> Iterator[object]:
+        runnable, messages = self._prepared(request, streaming=True)
+        return runnable.stream(messages, self.config)
+
+    def achunks(self, request: Request) -> AsyncIterator[object]:
+        runnable, messages = self._prepared(request, streaming=True)
+        return runnable.astream(messages, self.config)
+
+
+def _last(pieces: list[Delta | Reply]) -> Reply:
+    assert isinstance(pieces[-1], Reply)
+    return pieces[-1]
+
+
+class _Ending(BaseCallbackHandler):
+    """A completion model returns bare text. Its finish reason and usage reach only the callbacks."""
+
+    run_inline = True
+
+    def __init__(self, config: RunnableConfig) -> None:
+        self.config = merge_configs(config, {"callbacks": [self]})
+        self._fields: dict[str, Any] = {}
+
+    def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
+        self._fields["response_metadata"] = response.generations[0][0].generation_info or {}
+        if counts := (response.llm_output or {}).get("token_usage"):
+            usage = Usage.reported(counts)
+            names = ("input_tokens", "output_tokens", "total_tokens")
+            self._fields["usage_metadata"] = {name: getattr(usage, name) for name in names}
+
+    def message(self, text: str = "") -> AIMessageChunk:
+        return AIMessageChunk(content=text, **self._fields)
+
+
+class _CompletionChannel(ModelChannel):
+    def invoke(self, request: Request) -> object:
+        (runnable, messages), ending = self._prepared(request, streaming=False), _Ending(self.config)
+        return ending.message(runnable.invoke(messages, ending.config))
+
+    async def ainvoke(self, request: Request) -> object:
+        (runnable, messages), ending = self._prepared(request, streaming=False), _Ending(self.config)
+        return ending.message(await runnable.ainvoke(messages, ending.config))
+
+    def chunks(self, request: Request) -> Iterator[object]:
+        (runnable, messages), ending = self._prepared(request, streaming=True), _Ending(self.config)
+        yield from runnable.stream(messages, ending.config)
+        yield ending.message()
+
+    async def achunks(self, request: Request) -> AsyncIterator[object]:
+        (runnable, messages), ending = self._prepared(request, streaming=True), _Ending(self.config)
+        async for text in runnable.astream(messages, ending.config):
+            yield text
+        yield ending.message()
+
+
+def probe(model: AnyRunnable) -> probing.ProbeReport:
+    """Send one small request on each route, and report which routes the server really honours."""
+    target = Target.of(model)
+    return probing.probe(target.describe(), channel_to(target, to_messages(probing.PROMPT), ensure_config()))
+
+
+async def aprobe(model: AnyRunnable) -> probing.ProbeReport:
+    """The async twin of `probe`."""
+    target = Target.of(model)
+    return await probing.aprobe(
+        target.describe(), channel_to(target, to_messages(probing.PROMPT), ensure_config())
+    )
