@@ -42,7 +42,8 @@ class LLMChannel:
         provider, fields, metadata = self._provider, vars(self.llm), self.llm.metadata
         routes: list[Route] = [] if isinstance(self.prompt, str) else list(provider.routes)
         if other_tools := bool(self.kwargs.get("tools")):
-            routes = []  # The tool route would replace them, and a format may keep the model from calling them.
+            # The tool route would replace them, and a format may keep the model from calling them.
+            routes = []
         limit = limit_in(fields, self.kwargs) if provider.own_limit_wins else limit_in(self.kwargs, fields)
         return Model(
             name=metadata.model_name,

@@ -14,7 +14,7 @@ _LATEX_ANYWHERE = r"(?:times|theta|nabla|neq|rightarrow|triangle)(?![a-z])|(?:te
 _LATEX_IN_MATH = (
     r"(?:n(?:u|e|i|eg|ot|otin|mid|orm|less|gtr|[lg]eq[a-z]*|sim|cong|equiv|exists|parallel|atural|ewline"
     r"|onumber|olimits|su[bp]set[a-z]*|[a-zLR]*arrow)|r(?:ho|m|ef|ank|angle|ceil|floor|[vV]ert|brace|brack"
-    r"|times|oot|ight[a-z]*)|t(?:o|r|t|op|au|ag|an|anh|iny|ilde|frac|binom|herefore|ext[a-z]*|hick[a-z]*"
+    r"|times|oot|ule|hd|ight[a-z]*)|t(?:o|r|t|op|au|ag|an|anh|iny|ilde|frac|binom|herefore|ext[a-z]*|hick[a-z]*"
     r"|riangle[a-z]*|wohead[a-z]*))(?![A-Za-z])"
 )
 _DRIVE = r"(?<![^\W_])"
@@ -26,7 +26,8 @@ _SUSPECT = re.compile(
     rf"\\[bf][^\W\d_]|\\(?:{_LATEX_ANYWHERE})"
     rf"|{_DRIVE}[A-Zc-f]:\\(?:[bft][^\s\"]|r\w)"
     rf"|{_DRIVE}[C-PR-Zc-f]:\\n[a-z0-9_]"  # "Q:" and "Plan A:" end lines more often than they name drives.
-    rf"|{_DRIVE}[A-Za-z]:(?:\0[\w-]++)++\\[nrt][a-z0-9_]"
+    rf"|(?<=[\" ])[g-z]:\\[rt][a-z]{{3}}"
+    rf"|{_DRIVE}[A-Za-z]:(?:\0[\w-]++(?: [A-Z(][\w()]*+)*+)++\\[nrt][a-z0-9_]"
 )
 _MATH = re.compile(r"\$\$[^$]*+\$\$|\$[^$]++\$(?!\d)|\0[(\[](?:[^\0]++|\0(?![()\[\]]))*+\0[)\]]")
 _COMMAND = re.compile(rf"\\{_LATEX_IN_MATH}")

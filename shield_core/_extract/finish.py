@@ -24,7 +24,7 @@ _SPELLINGS = {
         malformed_tool_use schema_enforcement_failed""",
     Finish.REFUSAL: """refusal content_filter content_filtered guardrail_intervened safety recitation
         prohibited_content blocklist spii language image_safety image_prohibited_content image_recitation
-        error_toxic sensitive""",
+        error_toxic sensitive blocked""",
 }
 _BY_SPELLING = {
     spelling.replace("_", ""): finish for finish, words in _SPELLINGS.items() for spelling in words.split()
@@ -38,7 +38,8 @@ def classify(reason: object) -> Finish:
     spelling = str(getattr(reason, "name", reason)).rpartition(".")[2]
     letters = "".join(filter(str.isalpha, spelling.lower()))
     once = letters[: (letters + letters).find(letters, 1)]  # Merged stream chunks give "lengthlength".
-    return _BY_SPELLING.get(once, Finish.UNKNOWN)
+    stem = once.removeprefix("finishreason").removeprefix("stopreason").removesuffix("reached")
+    return _BY_SPELLING.get(stem) or _BY_SPELLING.get(stem.removesuffix("exceeded"), Finish.UNKNOWN)
 
 
 def most_telling(*reasons: object) -> str | None:

@@ -4,16 +4,18 @@ import re
 
 _TAG = (
     r"(?:seed:|mm:)?(?:think|thinking|thoughts?|reasoning|reason|reflection|scratchpad|scratch_pad|analysis"
-    r"|inner_monologue|antthinking)"
+    r"|(?:inner|internal)_(?:monologue|thoughts?|reasoning)|chain[_-]of[_-]thought|antthinking)"
+    r"(?:[_-](?:process|steps?|trace|content|block))?"
 )
 OPENER = (
-    rf"<{_TAG}(?:\s[^<>]{{0,200}}+)?>|\[think(?:ing)?\]|◁think▷|<\|(?:begin_of_thought|start_thinking|think)\|>"
+    rf"<{_TAG}(?:\s[^<>]{{0,200}}+)?(?<!/)>|\[think(?:ing)?\]|◁think▷"
+    rf"|<\|(?:begin_of_thought|start_thinking|{_TAG})\|>"
     r"|<\|channel\|>\s?(?:analysis|commentary(?!\s++to=))|<\|channel>thought"
     r"|<\|user\|>|<\|im_start\|>(?:user|system)|<start_of_turn>user|\[INST\]"
     r"|<\|start_header_id\|>(?:user|system)"
 )
 CLOSER = (
-    rf"</{_TAG}\s*+>|\[/think(?:ing)?\]|◁/think▷|<\|(?:end_of_thought|end_thinking|/think)\|>"
+    rf"</{_TAG}\s*+>|\[/think(?:ing)?\]|◁/think▷|<\|(?:end_of_thought|end_thinking|/{_TAG})\|>"
     r"|<\|channel\|>\s?final|<channel\|>|assistantfinal"
     r"|<\|assistant\|>|<\|im_start\|>assistant|<start_of_turn>model|\[/INST\]"
     r"|<\|start_header_id\|>assistant"

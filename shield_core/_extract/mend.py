@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from shield_core._extract import grammar
+from shield_core._extract.comments import INCOMPLETE, hides_data
 from shield_core._extract.decode import shorten
 from shield_core._extract.grammar import BARE_KEY, BLANK, CLOSERS, GAP, QUOTED_KEY, QUOTES, SPACE, STRING
 from shield_core._extract.strings import read_literal
@@ -28,15 +29,6 @@ _BARE_POINT = re.compile(r"(-?)(?:(\.[0-9]++)|((?:0|[1-9][0-9]*+)\.))")
 _CLOSING_FENCE = r"(?:`{3,}+|~{3,}+)(?![\w{\[])"
 _END = re.compile(rf"({_CLOSING_FENCE})|\Z|{grammar.SPECIAL_TOKEN}|</\w++>")
 _CUT_TOKEN = re.compile(rf"(?!\.\.)[\w.+/-]*+{BLANK}*+(?:\Z|{_CLOSING_FENCE})")
-_OMISSION = re.compile(
-    r"\.\.|…|省略|其余|其他|更多|\b(?:rest|remain\w*|more|others?|etc|usw|so on|so forth|omit\w*"
-    r"|truncat\w*|continu\w*|additional|further|brevity|similar\w*|repeat\w*|follows?|todo|snip\w*"
-    r"|skip\w*|elided|not shown|left out|go(?:es)? here|same (?:as|for)|placeholder|abbreviated"
-    r"|shortened|incomplete|partial)\b",
-    re.IGNORECASE,
-)
-_DATA_IN_COMMENT = re.compile(rf"{QUOTED_KEY}|^(?:\#|//)(?:\w++\s*+[,\]}}]|.*,\s*+[\"'\d][^\s,]*+,?$)")
-_INCOMPLETE = "Part of the value seems to be left out. Write all of it, with no comments and no '...'."
 _DOUBLED = "{{"  # On the stack: an outer brace that was dropped, and whose closer goes too.
 
 State = Callable[[], "State | None"]
@@ -228,23 +220,11 @@ class _Mender:
             if filler[1]:
                 self.replace(filler.end(), " ", "whitespace")
             else:
-                if self.comment_hides_data(filler):
-                    self.doubt(_INCOMPLETE)
+                if hides_data(filler, self.token_end, in_list=self.stack[-1:] == ["["]):
+                    self.doubt(INCOMPLETE)
                 self.replace(filler.end(), " ", "comment")
 
     # Judgements.
-
-    def comment_hides_data(self, comment: re.Match[str]) -> bool:
-        if _OMISSION.search(comment[0]) or _DATA_IN_COMMENT.search(comment[0]):
-            return True
-        if comment.end() == len(self.text):  # It may have swallowed the rest of the value.
-            return any(character in comment[0] for character in ",]}")
-        # In whatever language, a comment that stands where the last member should be replaces it.
-        space = _SPACE.match(self.text, comment.end())
-        if not (space and self.text.startswith(("]", "}"), space.end())):
-            return False
-        previous = self.text[self.token_end - 1]
-        return previous in "[{" or (previous == "," and "\n" in self.text[self.token_end : comment.start()])
 
     def comma_is_missing(self) -> bool:
         text, here = self.text, self.position
@@ -280,7 +260,7 @@ class _Mender:
         if _CUT_TOKEN.match(self.text, self.position):
             return grammar.cut_short()
         left_out = self.text.startswith(("...", "…"), self.position)
-        return self.syntax_fault(_INCOMPLETE if left_out else message)
+        return self.syntax_fault(INCOMPLETE if left_out else message)
 
     def syntax_fault(self, message: str) -> Unreadable:
         near = " ".join(self.text[max(0, self.position - 25) : self.position + 25].split())

@@ -25,7 +25,7 @@ _WORD = re.compile(rf"{NUMBER}|true|false|null|True|False|None")
 _FORCES_CLOSER = {"]": re.compile(rf",{SPACE}{QUOTED_KEY}|\}}"), "}": re.compile(rf",{SPACE}\{{|\]")}
 _BARE = {quote: re.compile(rf"(\\.)|{quote}", re.DOTALL) for quote in "\"'"}
 _QUOTATION = re.compile(
-    r'"(?=[\w$#@<(/.])[^"\n\[\]{}]++(?<![\s:])"(?!\s*+[:"\]}])|[„“][^"„“”\n]++"(?=[ .]?\w)'
+    r'(?<![A-Za-z0-9])"(?=[\w$#@<(/.])[^"\n\[\]{}]++(?<![\s:])"(?!\s*+[:"\]}])|[„“][^"„“”\n]++"(?=[ .]?\w)'
 )
 _INCHES = re.compile(r'(?<=\d)"(?= ?[^\W\d]|\Z)')
 _APOSTROPHE = re.compile(r"(?<=\w)'(?=\w)")

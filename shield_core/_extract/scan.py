@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shield_core._extract import grammar, markers, prose
+from shield_core._extract.comments import INCOMPLETE
 from shield_core._extract.decode import NotJson, parse
-from shield_core._extract.grammar import BLANK, CLOSERS, QUOTED_KEY, QUOTES, SPECIAL_TOKEN
+from shield_core._extract.grammar import BARE_KEY, BLANK, CLOSERS, QUOTED_KEY, QUOTES, SPECIAL_TOKEN
 from shield_core._extract.mend import Mended, mend
 from shield_core._extract.salvage import salvage
 from shield_core._verdict import FailureKind, Repair, Unreadable
@@ -35,9 +36,19 @@ _BRACKET_OR_STRING = re.compile(
     rf"|(?P<bracket>[\[\]{{}}])|(?P<stop>^[^\S\n]*+{_FENCE}|(?i:{markers.CLOSER}))",
     re.MULTILINE,
 )
-_RUNS_ON = re.compile(rf"\s*+(?:[,，]\s*+(?:[{QUOTES}]|\.\.\.|…|-?[\d.]++\s*+(?:[,\]]|\Z))|{QUOTED_KEY})")
+_RUNS_ON = re.compile(
+    rf"\s*+(?:[,，]\s*+(?:[{QUOTES}]|\.\.\.|…|-?[\d.]++\s*+(?:[,\]]|\Z)|{BARE_KEY}: ?[{QUOTES}])"
+    rf"|{QUOTED_KEY})"
+)
+_LIST_GOES_ON = re.compile(
+    rf"\s*+(?:{_FENCE}\s*+)?[(.…,\s]*+(?:and|plus|\+) ?(?:\d++|many|several) (?:more|others)", re.IGNORECASE
+)
 _DANGLING_COMMA = re.compile(r"\s*+,\s*+\Z")
-_AFTER_KEY = re.compile(r'(?:^|[,{])\s*+"[^"\n]*+"\s*+:\s*+\Z', re.MULTILINE)
+_AFTER_KEY = re.compile(
+    rf"""(?:(?:^|[,{{])\s*+(?:"[^"\n]*+"|'[^'\n]*+')|:\s*+(?:"[^"\n]*+"|'[^'\n]*+'),\s*+{BARE_KEY})\s*+:\s*+\Z""",
+    re.MULTILINE,
+)
+_IN_OPEN_BRACKET = re.compile(r"(?<![:;=-])[\[{][^\[\]{}()\n]*(?:,\s*+|:[^\S\n]*+)\Z")
 _LEAD_CHARACTERS = 120
 _MAX_COSTLY_TRIES = 3
 
@@ -61,6 +72,7 @@ class Scan:
     candidates: list[Candidate]
     skipped: list[Repair]  # Reasoning, fences and special tokens.
     covered: list[tuple[int, int]]  # Where those are. Whatever else surrounds the answer is prose.
+    asides: list[Candidate] = field(default_factory=list)  # Never the answer, but they may cast doubt on it.
 
 
 def scan(text: str, *, stopped: bool, close_brackets: str) -> Scan:
@@ -84,14 +96,14 @@ class _Scanner:
         self.lone_scalar()
         while mark := _LANDMARK.search(self.text, self.position):
             self.position = mark.end()
-            if mark["open"]:
-                self.opening_bracket(mark.start())
-            elif mark["close"]:
-                self.closing_bracket(mark.start())
+            if mark["open"] or mark["close"]:
+                self.bracket(mark.start())
             else:
                 self.boundary(mark)
                 self.lone_scalar()
-        if not self.found.candidates and not self.stopped and _OPEN_STRING.match(self.text, self.prose_start):
+        if not self.stopped and _OPEN_STRING.match(
+            self.text, 0 if self.found.candidates else self.prose_start
+        ):
             raise grammar.cut_short()
         return self.found
 
@@ -116,8 +128,10 @@ class _Scanner:
 
     def fence(self, mark: re.Match[str]) -> None:
         language = (mark["language"] or "").lower()
-        is_word = language in ("true", "false", "null")
-        self.skip("fence", mark.start(), mark.start("language") if is_word else mark.end())
+        if self.fenced and prose.is_program(language):  # A closing fence, with prose glued to it.
+            language = ""
+        is_tag = language not in ("", "true", "false", "null")
+        self.skip("fence", mark.start(), mark.end() - (0 if is_tag else len(mark["language"] or "")))
         self.fenced = bool(language) or not self.fenced
         if not prose.is_program(language):
             return
@@ -140,18 +154,32 @@ class _Scanner:
                 candidate.fault = grammar.cut_short()
             self.accept(candidate)
 
-    def opening_bracket(self, start: int) -> None:
-        lead = self.text[max(self.prose_start, start - _LEAD_CHARACTERS) : start]
+    def bracket(self, position: int) -> None:
+        lead = self.text[max(self.prose_start, position - _LEAD_CHARACTERS) : position]
+        if prose.is_punctuation(self.text, position, lead):
+            return
+        if self.text[position] in CLOSERS:
+            self.opening_bracket(position, lead)
+        else:
+            self.closing_bracket(position)
+
+    def opening_bracket(self, start: int, lead: str) -> None:
         if not prose.may_open_value(self.text, start, lead):
             self.prose_brackets.append(len(self.found.candidates))
             return
         candidate = self.clean_container(start) or self.mended_container(start)
         candidate.standalone = prose.begins_line(lead) and prose.ends_line(self.text, candidate.end)
-        if not candidate.standalone and prose.belongs_to_sentence(self.text, start, candidate.end, lead):
+        in_sentence = not candidate.standalone and lead.strip() != ","
+        if in_sentence and prose.belongs_to_sentence(self.text, start, candidate.end, lead):
+            if prose.may_be_data(self.text, start, candidate.end, lead):
+                self.found.asides.append(candidate)
             self.position = candidate.end
             return
-        if _AFTER_KEY.search(lead) or _RUNS_ON.match(self.text, candidate.end):
+        is_member = _AFTER_KEY.search(lead) or (self.prose_brackets and _IN_OPEN_BRACKET.search(lead))
+        if is_member or _RUNS_ON.match(self.text, candidate.end):
             candidate.fault = _fragment()
+        elif self.text[start] == "[" and _LIST_GOES_ON.match(self.text, candidate.end):
+            candidate.fault = Unreadable(FailureKind.SYNTAX, INCOMPLETE)
         elif not self.stopped and _DANGLING_COMMA.match(self.text, candidate.end):
             candidate.fault = grammar.cut_short()
         self.accept(candidate)

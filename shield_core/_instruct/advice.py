@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from shield_core._instruct.wire import STRICT_FORMATS, STRICT_KEYWORDS, is_open, optional_fields
+from shield_core._validate.grounding import DECIMAL_MARK, MARK, is_marked
 from shield_core._validate.schemas import contract_for
-from shield_core._validate.shape import Node, Shape, listed, options_of, types_in
+from shield_core._validate.shape import ALIASES, Node, Shape, listed, options_of, types_in
 from shield_core._verdict import Path, pointer
 
 _MAX_DEPTH = 4
@@ -35,7 +36,7 @@ class Advice:
 
 def check_schema(schema: object) -> list[Advice]:
     """Name what makes a schema hard for a model or a provider, each with its path and a remedy."""
-    shape = contract_for(schema).public_shape
+    shape = contract_for(schema).shape
     advice = (
         Advice(code, pointer(path), message, remedy)
         for path, nodes, is_recursive in _places(shape)
@@ -93,7 +94,8 @@ def _findings(
 def _invites_invention(name: str, nodes: list[Node]) -> bool:
     words = set("".join(f"_{c}" if c.isupper() else c for c in name).lower().split("_"))
     is_specific = bool(words & _OFTEN_ABSENT) or any("format" in node or "pattern" in node for node in nodes)
-    return is_specific and not types_in(nodes) & {"null", "array", "object", "boolean"}
+    is_guarded = any(map(is_marked, nodes))
+    return is_specific and not is_guarded and not types_in(nodes) & {"null", "array", "object", "boolean"}
 
 
 def _is_required(shape: Shape, path: Path, field: Node) -> bool:
@@ -125,7 +127,7 @@ def _strict_mode_findings(node: Node) -> Iterator[tuple[str, str, str]]:
     if is_open(node):
         message = "Open-ended keys and untyped values cannot be enforced by strict mode."
         yield "open_keys", message, "Name the keys, or use a list of key and value objects."
-    ignored = _HARMLESS | ({"oneOf"} if "discriminator" in node else set())
+    ignored = {*_HARMLESS, MARK, DECIMAL_MARK, ALIASES} | ({"oneOf"} if "discriminator" in node else set())
     dropped = sorted(node.keys() - STRICT_KEYWORDS - ignored)
     if node.get("format", "date") not in STRICT_FORMATS:
         dropped.append(f"the format {node['format']}")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shield_core._extract.decode import same
 from shield_core._extract.scan import Candidate, Scan
 from shield_core._read.judge import Judge, Reading
-from shield_core._validate.shape import has_type, names_in
+from shield_core._validate.shape import declares_open_keys, has_type, names_in
 from shield_core._verdict import FailureKind, Repair, Unreadable
 
 _KEY = re.compile(r"""["'“]([^"'“”\n]{1,100}+)["'”]\s*+[:：=]|(?<![\w$-])([\w$-]++)\s*+[:：=]""")
@@ -15,6 +15,15 @@ _TEMPLATE_SLOT = re.compile(
     r":\s*+(?:<[^<>\n]*+>|\.\.\.|…|(?:str|string|int|integer|float|number|bool|boolean)\b)"
 )
 _REAL_VALUE = re.compile(r""":\s*+(?:-?\d|["'][^<.…])""")
+_ILLUSTRATES = re.compile(
+    r"\b(?:example|e\.g|sample|template|draft|format|like this|first attempt)\b[^\n]*+\s*+(?:```\w*+\s*+)?\Z",
+    re.IGNORECASE,
+)
+_CORRECTS = re.compile(
+    r"\b(?:actual(?:ly)?|wait|sorry|oops|correct(?:ion|ed)|revised|updated?|final|real|answer)\b",
+    re.IGNORECASE,
+)
+_LEAD_CHARACTERS = 120
 _COMMA = re.compile(r"\s*+,\s*+")
 
 
@@ -27,7 +36,7 @@ def choose(text: str, found: Scan, judge: Judge, *, stopped: bool) -> Reading:
     if not found.candidates:
         return Reading.failed(Unreadable(FailureKind.NO_JSON, "The reply holds no JSON."))
     chooser = _Chooser(text, judge, stopped)
-    candidate, reading = chooser.choose(found.candidates)
+    candidate, reading = chooser.choose(found.candidates, found.asides)
     if reading.json is not None:
         around = [*found.skipped, *_prose(text, found, candidate)]
         first_of_each = {repair.code: repair for repair in reversed(around)}.values()
@@ -55,7 +64,7 @@ class _Chooser:
         self.types = judge.contract.types
         self.judged: dict[str, Reading] = {}
 
-    def choose(self, candidates: list[Candidate]) -> _Read:
+    def choose(self, candidates: list[Candidate], asides: list[Candidate]) -> _Read:
         if any(each.standalone and self.text[each.start] in "[{" for each in candidates):
             # Beside a real value, a number on a line of its own is only prose.
             wants_scalar = self.types and not self.types & {"object", "array"}
@@ -68,9 +77,10 @@ class _Chooser:
         if not valid:
             return max(reversed(failed), key=self.likelihood)
         winner = max(valid, key=lambda read: read.candidate.standalone)
-        if not all(
-            read.reading is winner.reading or same(read.reading.data, winner.reading.data) for read in valid
-        ):
+        readings = [read.reading for read in valid]
+        if not winner.candidate.standalone and self.text[winner.candidate.start] == "[":
+            readings += [reading for reading in map(self.read, asides) if not reading.kind]
+        if not all(each is winner.reading or same(each.data, winner.reading.data) for each in readings):
             return _ambiguous(winner)
         for rival in failed:
             if rival.reading.json is None and self.may_be_the_answer(rival):
@@ -110,10 +120,13 @@ class _Chooser:
             return False
         nodes, value = self.shape.top, reading.data
         unused_outer_names: set[str] = set()
+        outer_is_open = False
         while isinstance(value, dict | list) and value:
             if isinstance(value, dict):
-                if unused_outer_names & (value.keys() - names_in(nodes)):
+                unnamed, is_open = value.keys() - names_in(nodes), any(map(declares_open_keys, nodes))
+                if unused_outer_names & unnamed or (outer_is_open and unnamed and names_in(nodes)):
                     return True
+                outer_is_open |= is_open
                 unused_outer_names |= names_in(nodes) - value.keys()
             step = next(reversed(value)) if isinstance(value, dict) else len(value) - 1
             nodes = [node for child in self.shape.children(nodes, step) for node in self.shape.expand(child)]
@@ -158,15 +171,25 @@ class _Chooser:
 
     def outranks(self, invalid: _Read, winner: _Read) -> bool:
         """Whether an invalid candidate is the answer's other half, or what `winner` only led up to."""
-        if not invalid.candidate.standalone or not self.resembles_answer(invalid.candidate):
+        if not self.resembles_answer(invalid.candidate):
             return False
-        theirs, ours = invalid.reading.data, winner.reading.data
+        theirs, ours, standalone = invalid.reading.data, winner.reading.data, invalid.candidate.standalone
         if isinstance(theirs, dict) and isinstance(ours, dict):
             if not theirs.keys() & self.judge.contract.names:
                 return False
-            if theirs.keys().isdisjoint(ours):
+            if standalone and theirs.keys().isdisjoint(ours):
                 return True
-        return not winner.candidate.standalone and invalid.candidate.start > winner.candidate.start
+        elif standalone and isinstance(theirs, list) and isinstance(ours, dict):
+            return True  # The winner is one more of its items.
+        if invalid.candidate.start < winner.candidate.start:
+            return False
+        is_superseded = _ILLUSTRATES.search(self.lead(winner.candidate, 0)) or _CORRECTS.search(
+            self.lead(invalid.candidate, winner.candidate.end)
+        )
+        return bool(is_superseded) or (standalone and not winner.candidate.standalone)
+
+    def lead(self, candidate: Candidate, earliest: int) -> str:
+        return self.text[max(earliest, candidate.start - _LEAD_CHARACTERS) : candidate.start]
 
     def likelihood(self, read: _Read) -> tuple[bool, bool, bool, int]:
         """Ranks failed candidates, so that the feedback is about the one that was meant as the answer."""

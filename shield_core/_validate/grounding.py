@@ -27,6 +27,12 @@ _NUMBER = re.compile(
 )
 _SPACE_GROUPED = re.compile(r"(?<![\d.,])\d{1,3}(?: \d{3}(?!\d))++")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([.,'’_])\d{3}(?:\1\d{3})*|(?:,\d{2})+,\d{3})")
+_DIGIT_RUN = re.compile(r"\d++(?: \d++)*+")
+_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w-]++(?:\.[\w-]++)++")
+_IN_A_ROW = re.compile(r"(?<=\S,)|[\d,]++(?<=,)[^\s\d]")
+# Normalising would glue these to the word or the number before them.
+_RAISED = re.compile("[™℠¹²³⁰⁴-⁹¼-¾⅐-⅞]++")
+_PLAIN_PUNCTUATION = str.maketrans("’‐", "'-")
 
 
 @dataclass(frozen=True)
@@ -64,19 +70,31 @@ class Source:
             for number in _readings(match)
         }
 
+    @cached_property
+    def _digit_runs(self) -> set[str]:
+        return {run.replace(" ", "") for run in _DIGIT_RUN.findall(self._tokens)}
+
+    @cached_property
+    def _emails(self) -> set[str]:
+        return set(_EMAIL.findall(_folded(self.text)))
+
     def has_text(self, value: str) -> bool:
-        return bool(value.strip()) and _tokenised(value) in self._tokens
+        if _EMAIL.fullmatch(value):  # The end of an address is somebody else's address.
+            return _folded(value) in self._emails
+        is_regrouped = _DIGIT_RUN.fullmatch(value) and value.replace(" ", "") in self._digit_runs
+        return bool(is_regrouped or (value.strip() and _tokenised(value) in self._tokens))
 
     def has_number(self, value: float | str) -> bool:
         return Decimal(str(value)) in self._numbers
 
 
 def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()
+    apart = _RAISED.sub(lambda raised: f"^{raised[0]}" if raised[0].isnumeric() else f" {raised[0]} ", text)
+    return unicodedata.normalize("NFKC", apart).casefold().translate(_PLAIN_PUNCTUATION)
 
 
 def _tokenised(text: str) -> str:
-    tokens = _TOKEN.findall(_folded(text).replace("’", "'"))
+    tokens = _TOKEN.findall(_folded(text))
     plain = (token.replace(",", "") if "," in token and _GROUPED.match(token) else token for token in tokens)
     return f" {' '.join(plain)} "
 
@@ -96,6 +114,8 @@ def _readings(match: re.Match[str]) -> Iterator[Decimal]:
                 spellings.append(plain + (match["power"] or ""))
     if not spellings:  # A date such as 12.03.2024, or a list with no spaces.
         spellings = re.findall(r"\d+", digits)
+    if _IN_A_ROW.match(match.string, match.start()):  # Its commas may part the cells of a CSV row.
+        spellings += [cell for cell in digits.split(",") if re.fullmatch(r"\d+(\.\d+)?", cell)]
     for spelling in spellings:
         yield Decimal(f"-{spelling}" if match["minus"] else spelling)
 
@@ -117,6 +137,11 @@ def ungrounded(shape: Shape, data: Any, source: Source, *, everything: bool) -> 
             yield got(
                 spot.path, "Not found in the input. Copy the value exactly as the input has it", spot.value
             )
+        key_nodes = (each for node in spot.nodes for each in shape.expand(node.get("propertyNames")))
+        if isinstance(spot.value, dict) and any(map(is_marked, key_nodes)):
+            for key in spot.value:
+                if not source.has_text(key):
+                    yield got(spot.path, "A key is not found in the input", key)
 
 
 def _is_free(spot: Spot) -> bool:

@@ -9,14 +9,8 @@ from shield_core._validate.shape import Node, Shape, Spot, declares_open_keys, l
 from shield_core._verdict import Flaw, Path
 
 _ARGUMENTS = {
-    "arguments",
-    "parameters",
-    "args",
-    "input",
-    "action_input",
-    "tool_input",
-    "function",
-    "function_call",
+    *("arguments", "parameters", "params", "args", "kwargs", "input", "action_input", "tool_input"),
+    *("function", "function_call", "schema"),
 }
 _CALL_LABELS = {"name", "type", "id", "call_id", "tool", "tool_name", "action"}
 _WRAPPER_WORDS = {
@@ -27,18 +21,24 @@ _SCHEMA_WORDS = {"type", "title", "description", "required", "additionalProperti
 _TYPE_KEYWORDS = {"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"}
 _NAMES_A_TYPE = re.compile(r"type|kind|format|class", re.IGNORECASE)
 _NOTATION = re.compile(r"(?:list of )?string(?: \(.*\))?(?: or null)?")
+_ENVELOPED = "The answer is wrapped in an envelope. Give the value itself, with nothing around it."
 
 
 def impostor(contract: Contract, data: Any) -> Flaw | None:
-    """The flaw, if `data` as a whole is the schema itself or a tool call."""
+    """The flaw, if `data` is the schema itself, a tool call or a list of calls."""
+    if isinstance(data, list):
+        for index, item in enumerate(data):
+            if type(item) is dict and not _ARGUMENTS.isdisjoint(item):
+                shape = contract.shape
+                nodes = [node for child in shape.children(shape.top, index) for node in shape.expand(child)]
+                if _call_arguments(item, names_in(nodes)):
+                    return Flaw((index,), _ENVELOPED)
     if not isinstance(data, dict) or not data:
         return None
     if _echoes(contract, data):
         return Flaw((), "This repeats the schema. Give a value that fits the schema instead.")
-    if _call_arguments(contract, data) is not None:
-        return Flaw(
-            (), "The answer is wrapped in an envelope. Give the value itself, with nothing around it."
-        )
+    if _call_arguments(data, contract.names) or _fills_in_schema(data, contract.names):
+        return Flaw((), _ENVELOPED)
     return None
 
 
@@ -68,21 +68,27 @@ def _is_schema(value: Any) -> bool:
     return isinstance(value, dict) and not _TYPE_KEYWORDS.isdisjoint(value)
 
 
-def _call_arguments(contract: Contract, data: dict[str, Any]) -> str | None:
+def _fills_in_schema(data: dict[str, Any], names: set[str]) -> bool:
+    """Whether `data` is a copy of the schema, with values where the fields' own schemas were."""
+    fields = data.get("properties")
+    is_copy = data.get("type") == "object" and data.keys() - _SCHEMA_WORDS == {"properties"}
+    return is_copy and "properties" not in names and isinstance(fields, dict) and not names.isdisjoint(fields)
+
+
+def _call_arguments(data: dict[str, Any], names: set[str]) -> str | None:
     """The key that holds the arguments, if `data` is a tool call that the schema did not ask for."""
-    if len(data) > len(_CALL_LABELS) or not contract.names:
+    keys = sorted((_ARGUMENTS & data.keys()) - names)
+    if not (keys and names) or (data.keys() & names) - _CALL_LABELS:
         return None
-    others = data.keys() - _CALL_LABELS
-    if len(others) != 1 or not others <= _ARGUMENTS - contract.names:
-        return None
-    (key,) = others
-    held = data[key]
-    if isinstance(held, str):
-        return key if held.lstrip().startswith("{") else None
-    if not isinstance(held, dict):
-        return None
-    holds_answer = not contract.names.isdisjoint(held) or "arguments" in held
-    return key if holds_answer or (key == "arguments" and "name" in data) else None
+    for key in keys:
+        held = data[key]
+        if isinstance(held, str) and held.lstrip().startswith("{"):
+            return key
+        if isinstance(held, dict):
+            holds_answer = not names.isdisjoint(held) or "arguments" in held
+            if holds_answer or ("name" in data and (key == "arguments" or not held)):
+                return key
+    return None
 
 
 def wrapped_step(contract: Contract, data: Any) -> str | int | None:
@@ -92,7 +98,9 @@ def wrapped_step(contract: Contract, data: Any) -> str | int | None:
         return 0 if len(data) == 1 and isinstance(data[0], dict) and not wants_list else None
     if not isinstance(data, dict):
         return None
-    key = _call_arguments(contract, data)
+    key = _call_arguments(data, contract.names)
+    if key is not None and data.keys() - _CALL_LABELS != {key}:
+        return None  # The envelope holds something else too, which unwrapping would drop.
     if (
         key is None
         and isinstance(data.get("properties"), dict)

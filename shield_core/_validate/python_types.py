@@ -2,19 +2,18 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from decimal import Decimal
+from decimal import Decimal, InvalidOperation
 from inspect import iscoroutinefunction
-from typing import Any, get_type_hints
+from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
-from pydantic.json_schema import GenerateJsonSchema
 
 from shield_core._extract.decode import Spelled, dump_exactly, load_exactly, same
 from shield_core._validate import guards
-from shield_core._validate.contract import Contract, Validated, got
+from shield_core._validate.contract import Contract, Validated, got, missing
 from shield_core._validate.grounding import DECIMAL_MARK, is_marked
 from shield_core._validate.pydantic_errors import flaws_from, wants_python_object
+from shield_core._validate.pydantic_schemas import Describing, Marking
 from shield_core._validate.shape import Node, Shape, Spot, has_type, options_of, replaced, types_in
 from shield_core._verdict import Flaw, Path
 
@@ -22,29 +21,11 @@ _NUMERIC_STRING = re.compile(r'"[-+.\d][\d.eE+]*+"')
 _LONG_NUMBER = re.compile(r"[\d.]{17}|\d[eE]")
 
 
-class _Describing(GenerateJsonSchema):
-    def typed_dict_schema(self, schema: Any) -> Any:
-        """LangChain's docs describe a TypedDict's field as `Annotated[str, ..., "its description"]`."""
-        node = super().typed_dict_schema(schema)
-        with suppress(NameError, KeyError):  # A local forward reference, or a field under an alias.
-            for name, hint in get_type_hints(schema["cls"], include_extras=True).items():
-                if len(extras := getattr(hint, "__metadata__", ())) == 2 and isinstance(extras[1], str):
-                    node["properties"][name].setdefault("description", extras[1])
-        return node
-
-
-class _Marking(_Describing):
-    adds_marks = True
-
-    def decimal_schema(self, schema: Any) -> Any:
-        return {**super().decimal_schema(schema), DECIMAL_MARK: True}
-
-
 class PythonContract(Contract):
     def __init__(self, python_type: Any) -> None:
         self._adapter: TypeAdapter[Any] = TypeAdapter(python_type)
-        self.json_schema = self._adapter.json_schema(schema_generator=_Describing)
-        self.shape = Shape(self._adapter.json_schema(schema_generator=_Marking))
+        self.json_schema = self._adapter.json_schema(schema_generator=Describing)
+        self.shape = Shape(self._adapter.json_schema(schema_generator=Marking))
         self.has_grounded_fields = any(map(is_marked, self.shape.nodes))
         self._moments = self.shape.leading_to(_is_moment)
         self._number_choices = self.shape.leading_to(_offers_zero_or_one)
@@ -68,8 +49,10 @@ class PythonContract(Contract):
         try:
             result = self._run(exact, data, strict=strict, context=context)
         except (TypeError, AttributeError, LookupError):
-            # A validator that sees raw input may trip over a wrong type, which is the model's fault.
-            mismatches = list(self._type_mismatches(data)) if self._reshapes_input else []
+            # A validator that sees raw input may trip over a wrong type or a missing key: the model's fault.
+            mismatches = (
+                [*self._type_mismatches(data), *self._missing_keys(data)] if self._reshapes_input else []
+            )
             if not mismatches:
                 raise
             return Validated(flaws=mismatches)
@@ -105,6 +88,12 @@ class PythonContract(Contract):
             if not has_type(spot.value, types := types_in(spot.nodes)):
                 yield got(spot.path, f"Input should be of type {' or '.join(sorted(types))}", spot.value)
 
+    def _missing_keys(self, data: Any) -> Iterator[Flaw]:
+        for path, value, nodes in self.shape.walk(data):
+            if isinstance(value, dict):
+                required = dict.fromkeys(name for node in nodes for name in node.get("required", ()))
+                yield from (missing((*path, name)) for name in required if name not in value)
+
     def _silent_coercions(self, text: str, data: Any) -> Iterator[Flaw]:
         """Even in strict mode, "20240105" passes as seconds since 1970, and true as the choice 1."""
         if self._moments and _NUMERIC_STRING.search(text) and not self._reshapes_input:
@@ -124,8 +113,11 @@ class PythonContract(Contract):
         """Pydantic reads a JSON number through a float, so quote those that a float cannot hold."""
         data = load_exactly(text)
         for path, value, nodes in list(self.shape.walk(data, self._decimals)):
-            is_rounded = isinstance(value, Spelled) and Decimal(value.digits) != Decimal(repr(float(value)))
-            if is_rounded and any(DECIMAL_MARK in node for node in nodes):
+            if (
+                isinstance(value, Spelled)
+                and _is_rounded(value)
+                and any(DECIMAL_MARK in node for node in nodes)
+            ):
                 data = replaced(data, path, value.digits)
         return dump_exactly(data)
 
@@ -138,6 +130,13 @@ class PythonContract(Contract):
             return []
         spots = self.shape.walk(data, self._all_optional)
         return [spot.path for spot in spots if guards.is_foreign(spot, self._other_names)]
+
+
+def _is_rounded(number: Spelled) -> bool:
+    try:
+        return Decimal(number.digits) != Decimal(repr(float(number)))
+    except InvalidOperation:  # The exponent is beyond even a Decimal, as the validator will then say.
+        return True
 
 
 def _is_moment(node: Node) -> bool:

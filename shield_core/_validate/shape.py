@@ -10,7 +10,8 @@ from shield_core._verdict import Path
 Node = dict[str, Any]
 
 DEFINITIONS = ("$defs", "definitions")
-SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies", *DEFINITIONS)
+ALIASES = "x-shield-aliases"  # Like "properties", for the keys that Pydantic takes but does not show.
+SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies", ALIASES, *DEFINITIONS)
 SCHEMA_HOLDERS = (
     *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
     *("additionalProperties", "unevaluatedProperties", "propertyNames"),
@@ -201,7 +202,9 @@ class Shape:
         """The schemas declared for one key or index under `nodes`."""
         found = []
         for node in nodes:
-            if isinstance(step, str):
+            if ALIASES in node and str(step) in node[ALIASES]:
+                found.append(node[ALIASES][str(step)])
+            elif isinstance(step, str):
                 found.append(node.get("properties", {}).get(step, node.get("additionalProperties")))
                 if step not in node.get("properties", ()):
                     found += node.get("patternProperties", {}).values()

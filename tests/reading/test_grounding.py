@@ -4,9 +4,9 @@ from decimal import Decimal
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, WithJsonSchema
 
-from shield_core import Grounded, format_instructions, validate_and_repair
+from shield_core import Grounded, check_schema, format_instructions, validate_and_repair
 
 
 @pytest.mark.parametrize(
@@ -29,6 +29,15 @@ from shield_core import Grounded, format_instructions, validate_and_repair
         (20, "pages 10-20", True),
         (-20, "pages 10-20", False),
         (0.5, "about .5", True),
+        *[(cell, "name,age,score\nAl,25,30", True) for cell in (25, 30)],
+        (250, "It costs 1,250, they say", False),
+        *[(digits, "call 555 123 4567", True) for digits in ("5551234567", "555123 4567")],
+        ("555123", "call 555 123 4567", False),
+        ("Acme", "made by Acme™", True),
+        ("KT-98", "sku KT\u201198", True),
+        (102, "about 10² of them", False),
+        ("smith@example.com", "john.smith@example.com", False),
+        ("john.smith@example.com", "Write to <John.Smith@example.com>.", True),
         (None, "anything", True),
     ],
 )
@@ -75,3 +84,36 @@ def test_no_input_is_an_error():
 def test_pasted_instructions_are_not_input():
     source = f"{format_instructions(Note)}\nAna paid."
     assert not validate_and_repair(REPLY.replace("Bo", "summary"), Note, source=source).valid
+
+
+Name = Annotated[str, Grounded()]
+
+
+class Aliased(BaseModel, populate_by_name=True):
+    first: Name | None = Field(None, alias="firstName")
+    last: Name | None = Field(None, validation_alias=AliasChoices("surname", "family"))
+    city: Name | None = Field(None, validation_alias=AliasPath("places", 0, "city"))
+    pet: Annotated[str, Grounded(), WithJsonSchema({"type": "string"})] | None = None
+    ages: dict[Name, int] = {}
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        *('{"firstName": "X"}', '{"first": "X"}', '{"surname": "X"}', '{"family": "X"}'),
+        *('{"places": [{"city": "X"}]}', '{"pet": "X"}', '{"ages": {"X": 3}}'),
+    ],
+)
+def test_the_mark_holds_however_a_field_is_spelled(template):
+    assert validate_and_repair(template.replace("X", "Ana"), Aliased, source="Ana").valid
+    invented = validate_and_repair(template.replace("X", "Bo"), Aliased, source="Ana")
+    assert "found in the input" in invented.error.issues[0].message
+    assert "x-shield" not in format_instructions(Aliased, schema_style="json_schema")
+
+
+def test_a_grounded_field_is_not_said_to_invite_invention():
+    class Contact(BaseModel):
+        email: Name = Field(alias="workEmail")
+        phone: str
+
+    assert [(each.code, each.path) for each in check_schema(Contact)] == [("invites_invention", "/phone")]
