@@ -16,8 +16,9 @@ class Describing(GenerateJsonSchema):
         node = super().typed_dict_schema(schema)
         with suppress(NameError, KeyError):  # A local forward reference, or a field under an alias.
             for name, hint in get_type_hints(schema["cls"], include_extras=True).items():
-                if len(extras := getattr(hint, "__metadata__", ())) == 2 and isinstance(extras[1], str):
-                    node["properties"][name].setdefault("description", extras[1])
+                match getattr(hint, "__metadata__", None):
+                    case (_, str(description)):
+                        node["properties"][name].setdefault("description", description)
         return node
 
 
