@@ -63,7 +63,8 @@ def belongs_to_sentence(text: str, start: int, end: int, lead: str) -> bool:
     if _POINTS_ELSEWHERE.search(lead):
         return True
     if not _CITATION.fullmatch(value):  # A year or a scale, unless something presents it as the answer.
-        return bool(_SHORT_NUMBERS.fullmatch(value)) and not (sets_apart(lead) or _INTRODUCTION.search(lead))
+        is_presented = sets_apart(lead) or _INTRODUCTION.search(lead) or ends_line(text, end)
+        return bool(_SHORT_NUMBERS.fullmatch(value)) and not is_presented
     if begins_line(lead):
         return "," not in value  # A footnote.
     closes_sentence = bool(_SENTENCE_END.match(text, end))

@@ -48,7 +48,7 @@ _AFTER_KEY = re.compile(
     rf"""(?:(?:^|[,{{])\s*+(?:"[^"\n]*+"|'[^'\n]*+')|:\s*+(?:"[^"\n]*+"|'[^'\n]*+'),\s*+{BARE_KEY})\s*+:\s*+\Z""",
     re.MULTILINE,
 )
-_IN_OPEN_BRACKET = re.compile(r"(?<![:;=-])[\[{][^\[\]{}()\n]*(?:,\s*+|:[^\S\n]*+)\Z")
+_IN_OPEN_BRACKET = re.compile(r'(?<![:;=-])[\[{][^\[\]{}()\n]*(?:,|":)\s*+\Z')
 _LEAD_CHARACTERS = 120
 _MAX_COSTLY_TRIES = 3
 
