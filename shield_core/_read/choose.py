@@ -16,7 +16,8 @@ _TEMPLATE_SLOT = re.compile(
 )
 _REAL_VALUE = re.compile(r""":\s*+(?:-?\d|["'][^<.…])""")
 _ILLUSTRATES = re.compile(
-    r"\b(?:example|e\.g|sample|template|draft|format is|like this|first attempt)\b[^\n]*+\s*+(?:```\w*+\s*+)?\Z",
+    r"\b(?:example|e\.g|sample|template|draft|format is|like this|first attempt)\b"
+    r"[^\n]*+\s*+(?:```\w*+\s*+)?\Z",
     re.IGNORECASE,
 )
 _CORRECTS = re.compile(
