@@ -15,6 +15,8 @@ from shield_core._verdict import Flaw
 MARK = "x-shield-grounded"
 DECIMAL_MARK = "x-shield-decimal"
 
+_NOT_FOUND = "Not found in the input. Copy the value exactly as the input has it"
+_YEARS = range(1900, 2100)
 # A model rightly rewrites these into their standard form.
 _REWRITTEN_FORMATS = {"date", "date-time", "time", "duration"}
 # These scripts put no spaces between words, so each character's edge is a word boundary.
@@ -87,6 +89,13 @@ class Source:
     def has_number(self, value: float | str) -> bool:
         return Decimal(str(value)) in self._numbers
 
+    def allows_year(self, year: int) -> bool:
+        """The years beside a named one pass too, since "next week" may cross New Year."""
+        if self._numbers.isdisjoint(_YEARS):
+            return True
+        is_abbreviated = year in _YEARS and year % 100 in self._numbers
+        return is_abbreviated or not self._numbers.isdisjoint((year - 1, year, year + 1))
+
 
 def _folded(text: str) -> str:
     apart = _RAISED.sub(lambda raised: f"^{raised[0]}" if raised[0].isnumeric() else f" {raised[0]} ", text)
@@ -132,11 +141,12 @@ def ungrounded(shape: Shape, data: Any, source: Source, *, everything: bool) -> 
         is_own_mark = any(map(is_marked, spot.nodes))
         if marked is None and is_own_mark:
             marked = spot.path
-        is_checked = is_own_mark or ((everything or marked is not None) and _is_free(spot))
-        if is_checked and not _occurs(spot, source):
-            yield got(
-                spot.path, "Not found in the input. Copy the value exactly as the input has it", spot.value
-            )
+        is_covered = everything or marked is not None
+        if is_own_mark or (is_covered and _is_free(spot)):
+            if not _occurs(spot, source):
+                yield got(spot.path, _NOT_FOUND, spot.value)
+        elif is_covered and (year := _year_of(spot)) and not source.allows_year(year):
+            yield got(spot.path, "The year is not found in the input. Use the input's year", spot.value)
         key_nodes = (each for node in spot.nodes for each in shape.expand(node.get("propertyNames")))
         if isinstance(spot.value, dict) and any(map(is_marked, key_nodes)):
             for key in spot.value:
@@ -151,6 +161,15 @@ def _is_free(spot: Spot) -> bool:
         or ("default" in node and node["default"] == spot.value)
         for node in spot.nodes
     )
+
+
+def _year_of(spot: Spot) -> int | None:
+    """The one part of a date that is written alike in every language."""
+    is_date = isinstance(spot.value, str) and any(
+        node.get("format") in ("date", "date-time") and node.get("default") != spot.value
+        for node in spot.nodes
+    )
+    return int(year[0]) if is_date and (year := re.match(r"\d{4}(?=-)", spot.value)) else None
 
 
 def _occurs(spot: Spot, source: Source) -> bool:

@@ -117,3 +117,20 @@ def test_a_grounded_field_is_not_said_to_invite_invention():
         phone: str
 
     assert [(each.code, each.path) for each in check_schema(Contact)] == [("invites_invention", "/phone")]
+
+
+@pytest.mark.parametrize(
+    ("day", "source", "passes"),
+    [
+        ("2026-05-20", "on May 20, 2026", True),
+        ("2026-05-20", "am 20.05.2026", True),
+        ("2026-05-20", "May 20,2026", True),
+        ("5202-05-20", "on May 20, 2026", False),
+        ("2023-05-20", "on May 20, 2026", False),
+        ("2027-01-02", "a week after 2026-12-26", True),
+        ("1985-04-03", "born 3/4/85, hired in 2026", True),
+        ("2026-05-20", "on the twentieth of May", True),
+    ],
+)
+def test_the_switch_checks_the_year_of_a_date(day, source, passes):
+    assert validate_and_repair(f'"{day}"', datetime.date, grounded=True, source=source).valid == passes
