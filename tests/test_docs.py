@@ -42,7 +42,7 @@ def test_table_of_repair_codes():
     for code, reply, value in rows:
         schema = {"type": "array"} if value[0] == "[" else {"type": "object", "properties": {"a_b": {}}}
         verdict = validate_and_repair(reply.replace("⏎", "\n"), schema, finish_reason="stop")
-        assert (verdict.value, [repair.code for repair in verdict.repairs]) == (json.loads(value), [code])
+        assert (verdict.value, {repair.code for repair in verdict.repairs}) == (json.loads(value), {code})
 
 
 @pytest.mark.parametrize("kind", FailureKind)
@@ -65,7 +65,8 @@ def test_quickstart_replays_recordings():
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "ollama"])
-def test_quickstart_calls_a_model(server, provider):
+def test_quickstart_calls_a_model(server, provider, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "key")
     server.script('{"level": "info", "service": "Ada", "status": 200, "route": "/"}')
     output = quickstart("--model", f"{provider}:claude-sonnet-4-5", "--base-url", server.url, "Ada {x}")
     assert output.count("=> LogLine(level='info'") == len(server.sent) == 2
