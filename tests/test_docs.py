@@ -22,7 +22,7 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```$", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples(page, server, monkeypatch):
     server.script(GOOD)
     for name, value in {"OPENAI_API_KEY": "key", "OPENAI_API_BASE": server.url}.items():
