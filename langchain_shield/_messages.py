@@ -90,7 +90,8 @@ def to_reply(output: object) -> Reply:
         (metadata.get("incomplete_details") or {}).get("reason"),
         *map(metadata.get, FINISH_KEYS),
     )
-    usage = Usage.reported(getattr(output, "usage_metadata", None))
+    # With a response format, ChatOpenAI drops `usage_metadata` from a stream whose chunks repeat the role.
+    usage = Usage.reported(getattr(output, "usage_metadata", None) or metadata.get("token_usage"))
     calls = tuple(_calls(output)) if isinstance(output, AIMessage) else ()
     return Reply(refusal or str(output.text), finish_reason, calls, usage, output)
 

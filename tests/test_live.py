@@ -46,7 +46,8 @@ INES = Person(name="Ines Weber", age=73)
 @pytest.mark.parametrize("route", ["auto", "native", "json_mode", "text"])
 @pytest.mark.parametrize("mode", ["sync", "astream"])
 def test_route(client, route, mode):
-    record = ask(CLIENTS[client](), Person, mode, TEXT, route=route, include_raw=True)
+    # On the text route SmolLM2-360M first answers with the bare name.
+    record = ask(CLIENTS[client](), Person, mode, TEXT, route=route, include_raw=True, retry_no_json=True)
     assert record["parsed"] == INES
     assert not record["attempts"].usage.partial
 

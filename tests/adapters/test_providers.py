@@ -37,6 +37,15 @@ def test_reask_after_an_invalid_reply(server, client, route):
         assert "/total: Input should be a valid integer" in server.sent[1].text
 
 
+@pytest.mark.parametrize("client", ["lc-openai", "li-openai-like"])
+@pytest.mark.parametrize("route", ["native", "json_mode", "text"])
+def test_usage_of_a_stream_that_repeats_its_role(server, client, route):
+    for mode in MODES:
+        server.script(Say(GOOD, repeats_role=True))
+        record = ask(connect(client, server), mode=mode, route=route, include_raw=True)
+        assert (record["parsed"], record["attempts"].usage.total_tokens) == (INVOICE, 10), mode
+
+
 @every_route
 def test_cut_reply_is_asked_again_with_twice_the_limit(server, client, route):
     model = connect(client, server)

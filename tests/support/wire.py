@@ -17,6 +17,7 @@ class Say:
     usage: tuple | None = (7, 3)
     drop_after: int | None = None  # Break the connection after so many stream events.
     endless: bool = False  # Repeat a stream's middle event for some seconds, unless the client hangs up.
+    repeats_role: bool = False  # In each chunk of an OpenAI chat stream, as Ollama does.
 
 
 def pieces(text):
@@ -64,6 +65,8 @@ def openai_chat(say, calls, body):
         deltas += [
             {"tool_calls": [{"index": index, "function": {"arguments": piece}}]} for piece in pieces(text)
         ]
+    if say.repeats_role:
+        deltas = [delta | {"role": "assistant"} for delta in deltas]
     choices = [
         {"index": 0, "delta": delta, "text": delta.get("content", ""), "finish_reason": None}
         for delta in deltas
