@@ -38,12 +38,18 @@ class Server:
         return {"model": self.model, "messages": messages, "temperature": 0, "max_tokens": OUTPUT_TOKENS}
 
 
-def shield(server, **options):
+def shield(server, prompt=lambda task: task.prompt, **options):
     from langchain_shield import RunnableWithRepair
 
     model = server.chat_openai()
     limits = {"max_repairs": MAX_CALLS - 1, "max_output_tokens": OUTPUT_TOKENS}
-    return lambda task: RunnableWithRepair(model, task.schema, **limits, **options).invoke(task.prompt)
+    return lambda task: RunnableWithRepair(model, task.schema, **limits, **options).invoke(prompt(task))
+
+
+def with_schema(task):
+    from shield_core import format_instructions
+
+    return [("system", format_instructions(task.schema, example=False)), ("human", task.prompt)]
 
 
 def langchain(server):
@@ -123,6 +129,7 @@ def constrained(server):
 CONTENDERS = {
     "shield-auto": shield,
     "shield-auto-grounded": functools.partial(shield, grounded=True),
+    "shield-auto-told": functools.partial(shield, prompt=with_schema, instructions=False),
     "shield-text": functools.partial(shield, route="text"),
     "shield-text-grounded": functools.partial(shield, route="text", grounded=True),
     "shield-json-mode": functools.partial(shield, route="json_mode"),
