@@ -46,10 +46,19 @@ INES = Person(name="Ines Weber", age=73)
 @pytest.mark.parametrize("route", ["auto", "native", "json_mode", "text"])
 @pytest.mark.parametrize("mode", ["sync", "astream"])
 def test_route(client, route, mode):
-    # On the text route SmolLM2-360M first answers with the bare name.
-    record = ask(CLIENTS[client](), Person, mode, TEXT, route=route, include_raw=True, retry_no_json=True)
+    # Shown the example, SmolLM2-360M can copy its age: see the next test.
+    record = ask(CLIENTS[client](), Person, mode, TEXT, route=route, include_raw=True, example=False)
     assert record["parsed"] == INES
     assert not record["attempts"].usage.partial
+
+
+@every_client
+def test_grounding_stops_a_number_copied_from_the_example(client):
+    options = {"route": "text", "grounded": True, "retry_no_json": True, "include_raw": True}
+    record = ask(CLIENTS[client](), Person, prompt=TEXT, **options)
+    assert record["parsed"] == INES or [issue.path for issue in record["attempts"][-1].error.issues] == [
+        "/age"
+    ]
 
 
 @every_client
