@@ -9,6 +9,7 @@ from shield_core._options import Route
 class Provider:
     routes: tuple[Route, ...]
     closes_objects: bool = False
+    hides_schema: bool = False
     hides_stream_usage: bool = False  # Behind a custom base URL, unless `stream_usage` is set.
     limit_kwarg: str | None = None  # Set if the model must not be copied: a dropped copy closes its client.
 
@@ -19,7 +20,7 @@ _BY_CLASS_NAME = {
     "ChatAnthropic": Provider(("native", "tool", "text"), closes_objects=True),
     "ChatBedrockConverse": Provider(("native", "tool", "text"), closes_objects=True),
     "ChatGoogleGenerativeAI": Provider(_EVERY_ROUTE, limit_kwarg="max_output_tokens"),
-    "ChatOllama": Provider(_EVERY_ROUTE),
+    "ChatOllama": Provider(_EVERY_ROUTE, hides_schema=True),
 }
 
 

@@ -41,9 +41,11 @@ class Target:
     @classmethod
     def of(cls, runnable: AnyRunnable) -> "Target":
         if not isinstance(runnable, Runnable):
-            raise TypeError(
-                f"Expected a LangChain model first and the schema second, not {runnable!r} first."
+            name = type(runnable).__name__  # Not its repr, which may hold an API key.
+            given = (
+                f"the class {runnable.__name__}" if isinstance(runnable, type) else f"an instance of {name}"
             )
+            raise TypeError(f"Expected a LangChain model first and the schema second, not {given} first.")
         if isinstance(runnable, RunnableBinding | RunnableRetry):
             inner = cls.of(runnable.bound)
             return replace(
@@ -124,6 +126,7 @@ class Target:
             sendable=(own_route,) if own_route else sendable,
             ruled_out=tuple(ruled_out),
             closes_objects=bool(provider and provider.closes_objects),
+            hides_schema=bool(provider and provider.hides_schema),
             limit=limit_in(self.kwargs, fields),
             limit_can_change=any(name in fields for name in LIMIT_NAMES)
             or bool(limit_in(self.kwargs, fields)),

@@ -51,6 +51,7 @@ class LLMChannel:
             sendable=(*routes, "text"),
             ruled_out=() if metadata.is_function_calling_model else ("tool",),
             closes_objects=provider.closes_objects,
+            hides_schema=provider.hides_schema,
             other_tools=other_tools,
             limit=limit,
             limit_can_change=bool(

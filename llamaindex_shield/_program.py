@@ -107,7 +107,24 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
         """The schema."""
         return self._reader.schema
 
+    def _check_spelling(self, variables: Kwargs) -> None:
+        """LlamaIndex sends an unfilled `{text}` as it is, and the model then invents a value.
+
+        With no spare argument the braces may be meant, and mappings may fill them in any way.
+        """
+        prompt = self.prompt
+        if prompt.template_var_mappings or prompt.function_mappings:
+            return
+        unfilled = set(filter(str.isidentifier, prompt.template_vars)) - {*variables, *prompt.kwargs}
+        if unfilled and (spare := variables.keys() - {*prompt.template_vars, *PER_CALL}):
+            raise TypeError(
+                f"The template has no variable {min(spare)!r}, and {min(unfilled)!r} has no value."
+            )
+
     def _begin(self, llm_kwargs: Kwargs | None, variables: Kwargs) -> tuple[Call, LLMChannel]:
+        if isinstance(llm_kwargs, str):
+            raise TypeError(f"Pass the template's variables by name: {', '.join(self.prompt.template_vars)}.")
+        self._check_spelling(variables)
         llm, kwargs = self._llm, dict(llm_kwargs or {})
         direct = {
             name: variables[name] for name in variables.keys() - self.prompt.template_vars if name in PER_CALL

@@ -15,6 +15,7 @@ class Provider:
     routes: dict[Route, Callable[[WireSchema], Kwargs]] = field(default_factory=dict)
     stream_kwargs: Kwargs = field(default_factory=dict)
     closes_objects: bool = False
+    hides_schema: bool = False
     own_limit_wins: bool = False  # Over one in a call's kwargs.
     limit_option: str | None = None  # Its name in `additional_kwargs`, for a class with no field for it.
 
@@ -73,6 +74,7 @@ _BY_CLASS_NAME = {
             "tool": lambda wire: {"tools": [{"type": "function", "function": wire.function()}]},
             "json_mode": lambda wire: {"format": "json"},
         },
+        hides_schema=True,
         limit_option="num_predict",
     ),
 }

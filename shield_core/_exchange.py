@@ -21,6 +21,7 @@ class Model:
     sendable: tuple[Route, ...] = ("text",)  # The routes that the adapter can put on the wire, best first.
     ruled_out: tuple[Route, ...] = ()  # Those of them that the model is declared not to support.
     closes_objects: bool = False  # Its native route forbids every key that the schema does not name.
+    hides_schema: bool = False  # Its native route enforces a schema that the model never sees.
     limit: int | None = None
     limit_can_change: bool = False
     highest_limit: int | None = None

@@ -185,6 +185,10 @@ class Call:
         return self.settings.instructions and (self._ladder.instructs or bool(self._question.turns))
 
     @property
+    def _shows_schema(self) -> bool:
+        return self.settings.instructions and self.model.hides_schema and self._ladder.route == "native"
+
+    @property
     def _wrapper(self) -> str | None:
         return wrapper_key(self.reader.contract, self.model, self._ladder.route)
 
@@ -215,6 +219,7 @@ class Call:
                 self._ladder.route,
                 wrapper=self._wrapper,
                 instructs=self._instructs,
+                shows_schema=self._shows_schema,
                 limit=self._limit,
             )
             try:

@@ -26,14 +26,18 @@ def request_for(
     *,
     wrapper: str | None,
     instructs: bool,
+    shows_schema: bool,
     limit: int | None,
 ) -> Request:
-    contract = reader.contract
+    contract, style = reader.contract, reader.settings.schema_style
     if question.patch:
         # The parts' schema stands in for the whole, with no example: a struggling model would copy from it.
         schema = question.patch.schema(contract.public_shape)
         wire = to_wire(schema, contract.title)
-        instructions = instructions_for(Shape(schema), reader.settings.schema_style) if instructs else ""
+        instructions = instructions_for(Shape(schema), style) if instructs else ""
+    elif shows_schema and not instructs:  # The shape is enforced, so an example could only be copied.
+        wire = wire_schema(contract)
+        instructions = instructions_for(contract.public_shape, style, wrapper=wrapper)
     else:
         wire, instructions = wire_schema(contract), reader.instructions(wrapper) if instructs else ""
     return Request(route, wire, instructions, question.turns, limit)

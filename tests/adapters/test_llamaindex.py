@@ -88,6 +88,32 @@ def test_per_call_options_do_not_take_a_template_variable():
     assert llm.requests[0][1].content == "Use the notes"
 
 
+def test_misnamed_variable_costs_no_call():
+    llm = ScriptedLLM([GOOD])
+    program = ShieldProgram.from_defaults(Invoice, "Read: {text}", llm=llm)
+    with pytest.raises(TypeError, match="no variable 'txt', and 'text' has no value"):
+        program(txt="Acme")
+    with pytest.raises(TypeError, match="by name: text"):
+        program("Acme")
+    assert not llm.requests
+
+
+@pytest.mark.parametrize(
+    ("prompt", "variables"),
+    [
+        (PromptTemplate("Acme {sic}"), {"session_id": "a"}),
+        (PromptTemplate("{text}"), {"text": "Acme", "spare": 1}),
+        (PromptTemplate('{text} {"a": 1}').partial_format(text="Acme"), {"spare": 1}),
+        (PromptTemplate("{text}", template_var_mappings={"body": "text"}), {"body": "Acme"}),
+        (PromptTemplate("{text}", function_mappings={"text": lambda body: body}), {"body": "Acme"}),
+    ],
+)
+def test_other_ways_to_fill_a_template(prompt, variables):
+    llm = ScriptedLLM([GOOD])
+    assert ShieldProgram.from_defaults(Invoice, prompt=prompt, llm=llm)(**variables) == INVOICE
+    assert llm.requests[0][1].content.startswith("Acme")
+
+
 def test_structured_predict_and_its_twins(server, llm):
     shielded = shield(llm, partials=True)
 

@@ -33,8 +33,24 @@ def test_reask_after_an_invalid_reply(server, client, route):
         usage = record["attempts"].usage
         assert (usage.input_tokens, usage.output_tokens, usage.total_tokens) == (14, 6, 20), mode
         assert server.routes == [route, route]
-        assert ("Schema:" in server.sent[0].text) == (route in ("json_mode", "text"))
+        is_instructed = route in ("json_mode", "text")
+        is_hidden_by_server = route == "native" and client.endswith("ollama")
+        assert ("Schema:" in server.sent[0].text) == (is_instructed or is_hidden_by_server)
+        assert ("Example" in server.sent[0].text) == is_instructed
         assert "/total: Input should be a valid integer" in server.sent[1].text
+
+
+def test_error_for_the_other_frameworks_model_shows_no_key(server):
+    with pytest.raises(TypeError, match=r"schema second, not an instance of OpenAI first\.$"):
+        langchain_shield.RunnableWithRepair(connect("li-openai", server), int)
+
+
+@pytest.mark.parametrize("client", ["lc-ollama", "li-ollama"])
+@pytest.mark.parametrize("instructions", [True, False])
+def test_ollama_is_shown_a_wrapped_schema_unless_the_caller_objects(server, client, instructions):
+    server.script('{"value": [1, 2]}')
+    assert ask(connect(client, server), list[int], route="native", instructions=instructions) == [1, 2]
+    assert ('under the one key "value"' in server.sent[0].text) == instructions
 
 
 @pytest.mark.parametrize("client", ["lc-openai", "li-openai-like"])
