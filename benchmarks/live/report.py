@@ -1,6 +1,7 @@
 """Print the results as Markdown tables, and draw the chart: uv run python -m benchmarks.live.report"""
 
 import argparse
+import math
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -32,10 +33,10 @@ def table(contenders):
 def draw(runs, path):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(4.4 * len(runs), 3.6), layout="constrained")
-    for axes, (title, contenders) in zip(
-        figure.subplots(1, len(runs), squeeze=False)[0], runs.items(), strict=True
-    ):
+    rows = math.ceil(len(runs) / 2)
+    figure = Figure(figsize=(10, 3.6 * rows), layout="constrained")
+    for position, (title, contenders) in enumerate(runs.items(), 1):
+        axes = figure.add_subplot(rows, 2, position)
         left = [0] * len(contenders)
         for outcome, colour in COLOURS.items():
             widths = [counts[outcome] for counts in contenders.values()]
