@@ -1,6 +1,7 @@
 """An LLM that stands in for another, and runs the loop for structured predictions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, Unpack, cast
 
 from llama_index.core.base.llms.types import LLMMetadata
@@ -14,9 +15,10 @@ from llama_index.core.llms.structured_llm import StructuredLLM
 from llama_index.core.prompts import BasePromptTemplate
 from pydantic import BaseModel, Field, SerializeAsAny
 
-from llamaindex_shield._channel import unshielded
+from llamaindex_shield._channel import LLMChannel, unshielded
 from llamaindex_shield._events import dispatcher
 from llamaindex_shield._program import Kwargs, ShieldProgram
+from shield_core._bound.loop import Call
 from shield_core._options import Options, settings_from
 
 T = TypeVar("T")
@@ -38,6 +40,22 @@ def _awaited(name: str) -> Callable[..., Any]:
 
     method.__name__ = name
     return method
+
+
+@contextmanager
+def _loud_set_up() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:  # A query engine would turn these into "Empty Response".
+        raise RuntimeError(str(error)) from error
+
+
+class _LoudProgram(ShieldProgram[T]):
+    """Some faults of set-up show only once a call's variables are known."""
+
+    def _begin(self, llm_kwargs: Kwargs | None, variables: Kwargs) -> tuple[Call, LLMChannel]:
+        with _loud_set_up():
+            return super()._begin(llm_kwargs, variables)
 
 
 class ShieldedLLM(FunctionCallingLLM):
@@ -76,10 +94,8 @@ class ShieldedLLM(FunctionCallingLLM):
     _prepare_chat_with_tools = _passed_on("_prepare_chat_with_tools")
 
     def _program(self, output_cls: type[T], prompt: BasePromptTemplate) -> ShieldProgram[T]:
-        try:
-            return ShieldProgram(output_cls, prompt, self.llm, **self.options)
-        except (ValueError, TypeError) as error:  # A query engine would turn these into "Empty Response".
-            raise RuntimeError(str(error)) from error
+        with _loud_set_up():
+            return _LoudProgram(output_cls, prompt, self.llm, **self.options)
 
     def structured_predict(
         self,

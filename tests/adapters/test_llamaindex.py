@@ -200,6 +200,15 @@ def test_query_engine_does_not_swallow_a_faulty_set_up():
         engine.query("x")
 
 
+def test_query_engine_does_not_swallow_a_misspelt_template():
+    engine = SummaryIndex([TextNode(text="x")]).as_query_engine(
+        llm=shield(ScriptedLLM([GOOD])), output_cls=Invoice, text_qa_template=PromptTemplate("{contxt}")
+    )
+    for query in (engine.query, lambda text: RUNNER.run(engine.aquery(text))):
+        with pytest.raises(RuntimeError, match="'contxt' has no value"):
+            query("x")
+
+
 def test_oversized_stream_still_gives_a_record():
     llm = ScriptedLLM([" " * 2**25], chunk_size=2**23)
     assert clients.ask(llm, mode="stream", include_raw=True)["parsing_error"].last_error.kind == "too_large"
