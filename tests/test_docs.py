@@ -42,7 +42,7 @@ def test_table_of_repair_codes():
     for code, reply, value in rows:
         schema = {"type": "array"} if value[0] == "[" else {"type": "object", "properties": {"a_b": {}}}
         verdict = validate_and_repair(reply.replace("⏎", "\n"), schema, finish_reason="stop")
-        assert (verdict.value, {repair.code for repair in verdict.repairs}) == (json.loads(value), {code})
+        assert (verdict.value, [repair.code for repair in verdict.repairs]) == (json.loads(value), [code])
 
 
 @pytest.mark.parametrize("kind", FailureKind)
