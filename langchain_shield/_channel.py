@@ -9,8 +9,9 @@ from langchain_core.runnables import RunnableConfig
 
 from langchain_shield._chunks import Gatherer
 from langchain_shield._messages import reply_in, to_reply
-from shield_core._bound import hangup
-from shield_core._exchange import Delta, Reply, Request
+from shield_core._adapter import hangup
+from shield_core._loop.channel import Request
+from shield_core._records.exchange import Delta, Reply
 from shield_core._watch.events import Event
 
 

@@ -12,8 +12,8 @@ from pydantic import Field
 from langchain_shield._results import message_of
 from langchain_shield._runnable import RunnableWithRepair
 from langchain_shield._target import AnyRunnable, Target
-from shield_core._bound.ledger import Outcome
-from shield_core._options import Options, settings_from
+from shield_core._loop.ledger import Outcome
+from shield_core._records.options import Options, settings_from
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessageChunk
 from langchain_core.messages.ai import add_ai_message_chunks
 
 from langchain_shield._messages import FINISH_KEYS, reply_in, to_reply
-from shield_core._exchange import Delta, Reply
+from shield_core._records.exchange import Delta, Reply
 
 
 class Gatherer:

@@ -16,9 +16,10 @@ from langchain_core.messages import (
 )
 from langchain_core.prompt_values import PromptValue
 
-from shield_core._exchange import Reply, Request, ToolCall, Turn
-from shield_core._extract.finish import most_telling
-from shield_core._usage import Usage
+from shield_core._loop.channel import Request
+from shield_core._providers.finish import most_telling
+from shield_core._records.exchange import Reply, ToolCall, Turn
+from shield_core._records.usage import Usage
 
 FINISH_KEYS = (
     "normalized_finish_reason",

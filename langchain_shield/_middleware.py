@@ -17,13 +17,13 @@ from langchain_shield._messages import conversation, input_texts
 from langchain_shield._results import message_of
 from langchain_shield._runs import per_call_options
 from langchain_shield._target import Target, as_tool
-from shield_core._bound import drivers
-from shield_core._bound.ledger import Outcome
-from shield_core._bound.loop import Call
-from shield_core._exchange import Model, Request
-from shield_core._instruct.wire import wire_schema
-from shield_core._options import Options, Route, settings_from
+from shield_core._loop import drivers
+from shield_core._loop.channel import Model, Request
+from shield_core._loop.ledger import Outcome
+from shield_core._loop.loop import Call
+from shield_core._providers.wire import wire_schema
 from shield_core._read.reader import Reader
+from shield_core._records.options import Options, Route, settings_from
 
 
 class ShieldMiddleware(AgentMiddleware):

@@ -15,9 +15,10 @@ from langchain_shield._channel import LangChainChannel
 from langchain_shield._messages import conversation, to_messages
 from langchain_shield._providers import provider_of
 from langchain_shield._target import AnyRunnable, Target
-from shield_core._bound import probe as probing
-from shield_core._exchange import Delta, Reply, Request
-from shield_core._usage import Usage
+from shield_core._loop import probe as probing
+from shield_core._loop.channel import Request
+from shield_core._records.exchange import Delta, Reply
+from shield_core._records.usage import Usage
 
 
 def channel_to(target: Target, messages: Sequence[BaseMessage], config: RunnableConfig) -> "ModelChannel":

@@ -14,12 +14,13 @@ from pydantic import PrivateAttr
 from langchain_shield._channel import LangChainChannel
 from langchain_shield._results import value_of
 from langchain_shield._runs import astreamed_run, per_call_options, streamed_run
-from shield_core._bound import drivers
-from shield_core._bound.loop import Call
-from shield_core._bound.setup import PARSER_MODEL
-from shield_core._exchange import Request
-from shield_core._options import Options, settings_from
+from shield_core._loop import drivers
+from shield_core._loop.channel import Request
+from shield_core._loop.loop import Call
+from shield_core._loop.setup import PARSER_MODEL
+from shield_core._prompt.brief import Brief
 from shield_core._read.reader import Reader
+from shield_core._records.options import Options, settings_from
 
 T = TypeVar("T")
 Schema = TypeVar("Schema")
@@ -68,7 +69,7 @@ class ShieldOutputParser(BaseOutputParser[T]):
 
     def get_format_instructions(self) -> str:
         """The text that asks for the schema. It holds braces, so give it to a template as a variable."""
-        return self._reader.instructions()
+        return Brief(self._reader).instructions()
 
     def _begin(self, output: Any, config: RunnableConfig) -> tuple[Call, _Handed]:
         return Call(self._reader, PARSER_MODEL, **per_call_options(config)), _Handed(config, output)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from shield_core._options import Route
+from shield_core._records.options import Route
 
 
 @dataclass(frozen=True)

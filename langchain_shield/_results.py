@@ -7,11 +7,11 @@ from langchain_core.messages import AIMessage, message_chunk_to_message
 from langchain_core.messages.ai import UsageMetadata
 
 from langchain_shield._messages import from_turn
-from shield_core import _errors
-from shield_core._bound.ledger import Outcome
+from shield_core._loop.ledger import Outcome
+from shield_core._records import errors
 
 
-class _ParserFault(_errors.ShieldError, OutputParserException):
+class _ParserFault(errors.ShieldError, OutputParserException):
     observation = None
     send_to_llm = False
 
@@ -20,18 +20,18 @@ class _ParserFault(_errors.ShieldError, OutputParserException):
         return self.partial_text
 
 
-class ShieldRepairError(_errors.ShieldRepairError, _ParserFault):
+class ShieldRepairError(errors.ShieldRepairError, _ParserFault):
     """The core's error, which LangChain's own handlers catch too."""
 
 
-class ShieldTruncationError(_errors.ShieldTruncationError, _ParserFault):
+class ShieldTruncationError(errors.ShieldTruncationError, _ParserFault):
     """The core's error, which LangChain's own handlers catch too."""
 
 
 _AS_PARSER_FAULT = {cls.__mro__[1]: cls for cls in (ShieldRepairError, ShieldTruncationError)}
 
 
-def error_of(outcome: Outcome) -> _errors.ShieldError | None:
+def error_of(outcome: Outcome) -> errors.ShieldError | None:
     if (error := outcome.error) is None or type(error) not in _AS_PARSER_FAULT:
         return error
     return _AS_PARSER_FAULT[type(error)](str(error), error.partial_text, error.attempts, error.last_error)

@@ -12,11 +12,11 @@ from langchain_shield._models import ModelChannel, channel_to
 from langchain_shield._results import record_of, value_of
 from langchain_shield._runs import astreamed_run, per_call_options, streamed_run
 from langchain_shield._target import AnyRunnable, Target
-from shield_core._bound import drivers
-from shield_core._bound.ledger import Outcome
-from shield_core._bound.loop import Call
-from shield_core._bound.setup import PER_CALL, checked_reader
-from shield_core._options import Options
+from shield_core._loop import drivers
+from shield_core._loop.ledger import Outcome
+from shield_core._loop.loop import Call
+from shield_core._loop.setup import PER_CALL, checked_reader
+from shield_core._records.options import Options
 
 T = TypeVar("T")
 Schema = TypeVar("Schema")

@@ -6,11 +6,11 @@ from typing import Any, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from shield_core._bound import drivers
-from shield_core._bound.ledger import Outcome
-from shield_core._bound.loop import Call
-from shield_core._bound.setup import PER_CALL
-from shield_core._exchange import Channel
+from shield_core._loop import drivers
+from shield_core._loop.channel import Channel
+from shield_core._loop.ledger import Outcome
+from shield_core._loop.loop import Call
+from shield_core._loop.setup import PER_CALL
 
 Begin = Callable[[RunnableConfig], tuple[Call, Channel]]
 Present = Callable[[Outcome], Any]

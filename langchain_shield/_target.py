@@ -16,9 +16,9 @@ from langchain_core.runnables import (
 from langchain_core.runnables.retry import RunnableRetry
 
 from langchain_shield._providers import provider_of
-from shield_core._bound.limits import LIMIT_NAMES, limit_in, with_limit
-from shield_core._exchange import Model, Request
-from shield_core._options import Route
+from shield_core._loop.channel import Model, Request
+from shield_core._loop.limits import LIMIT_NAMES, limit_in, with_limit
+from shield_core._records.options import Route
 
 AnyRunnable = Runnable[Any, Any]
 

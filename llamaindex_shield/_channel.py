@@ -13,11 +13,12 @@ from llamaindex_shield._messages import as_prompt, conversation
 from llamaindex_shield._providers import Provider, provider_of
 from llamaindex_shield._responses import Gatherer, to_reply
 from shield_core import Event
-from shield_core._bound import hangup
-from shield_core._bound import probe as probing
-from shield_core._bound.limits import LIMIT_NAMES, limit_in, with_limit
-from shield_core._exchange import Delta, Model, Reply, Request
-from shield_core._options import Route
+from shield_core._adapter import hangup
+from shield_core._loop import probe as probing
+from shield_core._loop.channel import Model, Request
+from shield_core._loop.limits import LIMIT_NAMES, limit_in, with_limit
+from shield_core._records.exchange import Delta, Reply
+from shield_core._records.options import Route
 
 
 def unshielded(llm: LLM) -> LLM:

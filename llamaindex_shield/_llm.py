@@ -18,8 +18,8 @@ from pydantic import BaseModel, Field, SerializeAsAny
 from llamaindex_shield._channel import LLMChannel, unshielded
 from llamaindex_shield._events import dispatcher
 from llamaindex_shield._program import Kwargs, ShieldProgram
-from shield_core._bound.loop import Call
-from shield_core._options import Options, settings_from
+from shield_core._loop.loop import Call
+from shield_core._records.options import Options, settings_from
 
 T = TypeVar("T")
 

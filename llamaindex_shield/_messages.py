@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock
 
 from llamaindex_shield._responses import message_in
-from shield_core._exchange import Request, Turn
+from shield_core._loop.channel import Request
+from shield_core._records.exchange import Turn
 
 
 def input_texts(messages: Sequence[ChatMessage]) -> Iterator[str]:

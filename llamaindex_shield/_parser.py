@@ -7,12 +7,13 @@ from llama_index.core.output_parsers import PydanticOutputParser
 
 from llamaindex_shield import _events
 from llamaindex_shield._messages import with_instructions
-from shield_core._bound import drivers
-from shield_core._bound.loop import Call
-from shield_core._bound.setup import PARSER_MODEL
-from shield_core._exchange import Reply
-from shield_core._options import Options, settings_from
+from shield_core._loop import drivers
+from shield_core._loop.loop import Call
+from shield_core._loop.setup import PARSER_MODEL
+from shield_core._prompt.brief import Brief
 from shield_core._read.reader import Reader
+from shield_core._records.exchange import Reply
+from shield_core._records.options import Options, settings_from
 
 T = TypeVar("T")
 Schema = TypeVar("Schema")
@@ -43,7 +44,7 @@ class ShieldOutputParser(PydanticOutputParser[Any], Generic[T]):
 
     def get_format_string(self, escape_json: bool = True) -> str:
         """The text that asks for the schema. Braces are never doubled, since it is added after templating."""
-        return self._reader.instructions()
+        return Brief(self._reader).instructions()
 
     @property
     def _instructs(self) -> bool:

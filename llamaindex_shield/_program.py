@@ -12,11 +12,11 @@ from llama_index.core.types import BasePydanticProgram
 
 from llamaindex_shield._channel import LLMChannel, channel_for, unshielded
 from llamaindex_shield._messages import from_turn, input_texts
-from shield_core._bound import drivers
-from shield_core._bound.ledger import Outcome
-from shield_core._bound.loop import Call
-from shield_core._bound.setup import PER_CALL, checked_reader
-from shield_core._options import Options
+from shield_core._loop import drivers
+from shield_core._loop.ledger import Outcome
+from shield_core._loop.loop import Call
+from shield_core._loop.setup import PER_CALL, checked_reader
+from shield_core._records.options import Options
 
 T = TypeVar("T")
 Schema = TypeVar("Schema")

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from shield_core._instruct.wire import WireSchema
-from shield_core._options import Route
+from shield_core._providers.wire import WireSchema
+from shield_core._records.options import Route
 
 Kwargs = dict[str, Any]
 

@@ -14,8 +14,8 @@ from llama_index.core.base.llms.types import (
 )
 
 from shield_core import Usage
-from shield_core._exchange import Delta, Reply, ToolCall
-from shield_core._extract.finish import most_telling
+from shield_core._providers.finish import most_telling
+from shield_core._records.exchange import Delta, Reply, ToolCall
 
 Response = ChatResponse | CompletionResponse
 

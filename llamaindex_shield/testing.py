@@ -15,7 +15,7 @@ from llama_index.core.llms import CustomLLM
 from llama_index.core.llms.callbacks import llm_chat_callback, llm_completion_callback
 from pydantic import PrivateAttr
 
-from shield_core._script import Script, ScriptedReply, cut, fenced, refused, tool_call, wrong_type
+from shield_core._adapter.script import Script, ScriptedReply, cut, fenced, refused, tool_call, wrong_type
 
 __all__ = ["ScriptedLLM", "ScriptedReply", "cut", "fenced", "refused", "tool_call", "wrong_type"]
 

@@ -1,15 +1,23 @@
 """Structured output that is right, or says why it is not. This package needs no framework."""
 
 from shield_core._api import format_instructions, validate_and_repair
-from shield_core._attempts import Attempt
-from shield_core._errors import ShieldError, ShieldRefusalError, ShieldRepairError, ShieldTruncationError
 from shield_core._extract.partials import Partial
-from shield_core._instruct.advice import check_schema
-from shield_core._usage import Usage
-from shield_core._validate.grounding import Grounded
-from shield_core._verdict import Failure, FailureKind, Issue, Repair, Verdict
+from shield_core._moved import keep_former_names
+from shield_core._providers.advice import check_schema
+from shield_core._records.attempts import Attempt
+from shield_core._records.errors import (
+    ShieldError,
+    ShieldRefusalError,
+    ShieldRepairError,
+    ShieldTruncationError,
+)
+from shield_core._records.usage import Usage
+from shield_core._records.verdict import Failure, FailureKind, Issue, Repair, Verdict
+from shield_core._schema.marks import Grounded
 from shield_core._watch.events import Event
 from shield_core._watch.stats import RepairStats
+
+keep_former_names()
 
 __all__ = [
     "Attempt",

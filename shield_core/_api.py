@@ -2,11 +2,12 @@
 
 from typing import Any, TypeVar, Unpack, overload
 
-from shield_core._extract.finish import classify
-from shield_core._options import Options, settings_from
+from shield_core._prompt.brief import Brief
+from shield_core._providers.finish import classify
 from shield_core._read.reader import Reader
-from shield_core._verdict import Verdict
-from shield_core._watch.events import announce, is_logged
+from shield_core._records.options import Options, settings_from
+from shield_core._records.verdict import Verdict
+from shield_core._watch.events import announce, event_about, is_logged
 
 T = TypeVar("T")
 
@@ -35,13 +36,13 @@ def validate_and_repair(
         raise TypeError(f"The reply must be a str, not {type(text).__name__}.")
     settings = settings_from(options)
     reader = Reader(schema, settings)
+    brief = Brief(reader)
     if not settings.enabled:
         return Verdict(text, text)
-    reading = reader.read(text, classify(finish_reason), reader.judge())
+    reading = reader.read(text, classify(finish_reason), brief.judge())
     if settings.on_event or is_logged(failed=bool(reading.kind)):
-        announce(
-            reader.event("repair.failed" if reading.kind else "repair.success", reading), settings.listeners
-        )
+        event = event_about("repair.failed" if reading.kind else "repair.success", reader, reading)
+        announce(event, settings.listeners)
     reply = text if settings.include_previous_output else None
     if reading.kind:
         return Verdict(None, None, reading.repairs, reader.failure(reading), reply)
@@ -50,4 +51,4 @@ def validate_and_repair(
 
 def format_instructions(schema: object, **options: Unpack[Options]) -> str:
     """The text that asks a model for a value of `schema`. It holds braces, so pass it as a variable."""
-    return Reader(schema, settings_from(options)).instructions()
+    return Brief(Reader(schema, settings_from(options))).instructions()

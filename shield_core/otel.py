@@ -2,7 +2,7 @@
 
 import time
 
-from shield_core._extras import needs_extra
+from shield_core._adapter.extras import needs_extra
 from shield_core._watch.events import Event
 
 with needs_extra("otel", "opentelemetry"):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from shield_core._options import Options, Settings
+from shield_core._records.options import Options, Settings
 
 ERRORS = "ShieldError ShieldRefusalError ShieldRepairError ShieldTruncationError"
 FAULTS = "ScriptedReply cut fenced refused tool_call wrong_type"

@@ -8,7 +8,7 @@ from pydantic_core import from_json, to_json
 
 from shield_core._extract.escapes import BACKSLASH_ADVICE, suspect_string
 from shield_core._extract.grammar import MAX_DEPTH, too_deep
-from shield_core._verdict import FailureKind, Unreadable
+from shield_core._records.verdict import FailureKind, Unreadable
 
 
 class NotJson(Unreadable):

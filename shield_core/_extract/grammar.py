@@ -3,7 +3,7 @@
 Repeats are possessive throughout this package, so that no input makes a pattern backtrack.
 """
 
-from shield_core._verdict import FailureKind, Unreadable
+from shield_core._records.verdict import FailureKind, Unreadable
 
 MAX_BYTES = 2**24
 MAX_DEPTH = 200

@@ -15,7 +15,7 @@ from shield_core._extract.comments import INCOMPLETE, hides_data
 from shield_core._extract.decode import shorten
 from shield_core._extract.grammar import BARE_KEY, BLANK, CLOSERS, GAP, QUOTED_KEY, QUOTES, SPACE, STRING
 from shield_core._extract.strings import read_literal
-from shield_core._verdict import FailureKind, Repair, Unreadable
+from shield_core._records.verdict import FailureKind, Repair, Unreadable
 
 _SPACE = re.compile(SPACE)
 _STRING = re.compile(STRING)

@@ -11,7 +11,7 @@ from typing import Any
 
 from shield_core._extract.grammar import BLANK, NUMBER, PYTHON_WORDS, QUOTED_KEY, SPACE
 from shield_core._extract.strings import read_literal
-from shield_core._verdict import Repair
+from shield_core._records.verdict import Repair
 
 # json-repair takes seconds on a few kilobytes of the wrong kind, so it sees only lightly damaged text.
 _MAX_CHARACTERS = 20_000

@@ -14,7 +14,7 @@ from shield_core._extract.decode import NotJson, parse
 from shield_core._extract.grammar import BARE_KEY, BLANK, CLOSERS, QUOTED_KEY, QUOTES, SPECIAL_TOKEN
 from shield_core._extract.mend import Mended, mend
 from shield_core._extract.salvage import salvage
-from shield_core._verdict import FailureKind, Repair, Unreadable
+from shield_core._records.verdict import FailureKind, Repair, Unreadable
 
 _FENCE = r"(?:`{3,}+|~{3,}+)"
 _LANDMARK = re.compile(

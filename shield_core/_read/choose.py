@@ -7,8 +7,8 @@ from typing import NamedTuple
 from shield_core._extract.decode import same
 from shield_core._extract.scan import Candidate, Scan
 from shield_core._read.judge import Judge, Reading
-from shield_core._validate.shape import declares_open_keys, has_type, names_in
-from shield_core._verdict import FailureKind, Repair, Unreadable
+from shield_core._records.verdict import FailureKind, Repair, Unreadable
+from shield_core._schema.shape import declares_open_keys, has_type, names_in
 
 _KEY = re.compile(r"""["'“]([^"'“”\n]{1,100}+)["'”]\s*+[:：=]|(?<![\w$-])([\w$-]++)\s*+[:：=]""")
 _TEMPLATE_SLOT = re.compile(

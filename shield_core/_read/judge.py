@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from shield_core._checks import guards
+from shield_core._checks.contract import Contract
+from shield_core._checks.grounding import Source, ungrounded
 from shield_core._extract.decode import NotJson, decode, dump_exactly, load_exactly
-from shield_core._validate import guards
-from shield_core._validate.contract import Contract
-from shield_core._validate.grounding import Source, ungrounded
-from shield_core._validate.shape import has_type
-from shield_core._verdict import FailureKind, Flaw, Repair, Unreadable
+from shield_core._records.verdict import FailureKind, Flaw, Repair, Unreadable
+from shield_core._schema.shape import has_type
 
 _MAX_WRAPPERS = 5
 

@@ -5,11 +5,13 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-from shield_core._options import Listener
-from shield_core._usage import Usage
-from shield_core._verdict import FailureKind
+from shield_core._read.judge import Reading
+from shield_core._read.reader import Reader
+from shield_core._records.options import Listener
+from shield_core._records.usage import Usage
+from shield_core._records.verdict import FailureKind, pointer
 
 EventName = Literal["repair.attempt", "repair.success", "repair.failed"]
 
@@ -46,6 +48,21 @@ class Event:
     schema: str = ""
     exception: str | None = None
     seconds: float = field(default=0.0, compare=False)
+
+
+def event_about(name: EventName, reader: Reader, reading: Reading, **details: Any) -> Event:
+    known, paths = reader.contract.shape.vocabulary, []
+    if reading.kind is FailureKind.SCHEMA:
+        for flaw in reading.flaws:
+            paths.append(pointer(tuple(step if step in known else "*" for step in flaw.path)))
+    return Event(
+        name,
+        kind=reading.kind,
+        repairs=tuple(dict.fromkeys(repair.code for repair in reading.repairs)),
+        paths=tuple(dict.fromkeys(paths)),
+        schema=reader.contract.title,
+        **{"session_id": reader.settings.session_id, **details},
+    )
 
 
 def is_logged(*, failed: bool) -> bool:

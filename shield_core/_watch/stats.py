@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
 
-from shield_core import _html
+from shield_core._records import html
 from shield_core._watch.events import Event
 
 _MAX_GROUPS = 200
@@ -173,7 +173,7 @@ class RepairStats:
 
     def _repr_html_(self) -> str:
         notes = self._notes()
-        return _html.table(_HEADER, self._rows()) + (_html.table(("most common", ""), notes) if notes else "")
+        return html.table(_HEADER, self._rows()) + (html.table(("most common", ""), notes) if notes else "")
 
 
 def _count(tally: Tally, event: Event) -> None:

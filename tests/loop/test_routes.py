@@ -5,7 +5,7 @@ import jsonschema_rs
 import pytest
 
 from shield_core import ShieldRefusalError
-from shield_core._bound.routes import SECONDS_AFTER_SERVER_ERROR
+from shield_core._loop.routes import SECONDS_AFTER_SERVER_ERROR
 from tests.support import clients
 from tests.support.clients import BAD, GOOD, INVOICE
 from tests.support.server import Reject, Say, answer, found

@@ -1,0 +1,1 @@
+"""The one door: all that an adapter may import beside the public names."""

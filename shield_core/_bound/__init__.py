@@ -1,1 +1,0 @@
-"""The loop, what bounds it, and the drivers that connect it to a model."""

@@ -1,0 +1,67 @@
+"""A schema in whatever form, behind one interface."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from shield_core._extract.decode import quote
+from shield_core._records.verdict import Flaw, Path
+from shield_core._schema.shape import Node, Shape, implied_types, json_type, names_in, types_in
+
+
+@dataclass(slots=True)
+class Validated:
+    value: Any = None
+    flaws: list[Flaw] = field(default_factory=list)
+    coerced_json: str | None = None
+
+
+class Contract(ABC):
+    """Built once for a schema, and shared."""
+
+    json_schema: Node  # As a model or a provider should see it.
+    shape: Shape  # The same, with our own marks.
+    runs_user_code = False
+    has_grounded_fields = False
+
+    @abstractmethod
+    def validate(self, text: str, data: Any, *, strict: bool, context: Any) -> Validated:
+        """Validate one value, given both as clean JSON and as the data that it parses to."""
+
+    @abstractmethod
+    def foreign_objects(self, data: Any, value: Any) -> list[Path]:
+        """Where a valid value has an object with keys, none of which the schema knows."""
+
+    @cached_property
+    def public_shape(self) -> Shape:
+        return self.shape if self.shape.root is self.json_schema else Shape(self.json_schema)
+
+    @cached_property
+    def names(self) -> set[str]:
+        """The keys of the top-level object."""
+        return names_in(self.shape.top)
+
+    @cached_property
+    def types(self) -> set[str]:
+        """The JSON types that the top-level value is meant to have. Empty for any."""
+        return types_in(self.shape.top) or {kind for node in self.shape.top for kind in implied_types(node)}
+
+    @cached_property
+    def title(self) -> str:
+        whole = (self.shape.root, self.shape.target(self.shape.root) or {})
+        return next((node["title"] for node in whole if isinstance(node.get("title"), str)), "")
+
+
+def got(path: Path, message: str, value: Any) -> Flaw:
+    """A flaw whose fuller wording shows the value that was sent."""
+    shown = f"an {json_type(value)}" if isinstance(value, dict | list) else quote(value)
+    return Flaw(path, message, f"{message} (got {shown})")
+
+
+def missing(path: Path) -> Flaw:
+    return Flaw(path, "Field required")
+
+
+def unexpected(path: Path) -> Flaw:
+    return Flaw(path, "Unexpected field: remove it", unexpected=True)

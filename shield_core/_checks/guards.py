@@ -1,0 +1,153 @@
+"""Values that pass a validator and are still not an answer, and the wrappers that hide one."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from shield_core._checks.contract import Contract
+from shield_core._records.verdict import Flaw, Path
+from shield_core._schema.shape import Node, Shape, Spot, declares_open_keys, listed, names_in
+
+_ARGUMENTS = {
+    *("arguments", "parameters", "params", "args", "kwargs", "input", "action_input", "tool_input"),
+    *("function", "function_call", "schema"),
+}
+_CALL_LABELS = {"name", "type", "id", "call_id", "tool", "tool_name", "action"}
+_WRAPPER_WORDS = {
+    *("answer", "data", "final_answer", "final_result", "json", "output", "properties", "response", "result"),
+    *("results", "value", "values", "items", "list", "tool_call", "tool_calls", *_ARGUMENTS),
+}
+_SCHEMA_WORDS = {"type", "title", "description", "required", "additionalProperties", "$schema", "$defs"}
+_TYPE_KEYWORDS = {"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"}
+_NAMES_A_TYPE = re.compile(r"type|kind|format|class", re.IGNORECASE)
+_NOTATION = re.compile(r"(?:list of )?string(?: \(.*\))?(?: or null)?")
+_ENVELOPED = "The answer is wrapped in an envelope. Give the value itself, with nothing around it."
+
+
+def impostor(contract: Contract, data: Any) -> Flaw | None:
+    """The flaw, if `data` is the schema itself, a tool call or a list of calls."""
+    if isinstance(data, list):
+        for index, item in enumerate(data):
+            if type(item) is dict and not _ARGUMENTS.isdisjoint(item):
+                shape = contract.shape
+                nodes = [node for child in shape.children(shape.top, index) for node in shape.expand(child)]
+                if _call_arguments(item, names_in(nodes)):
+                    return Flaw((index,), _ENVELOPED)
+    if not isinstance(data, dict) or not data:
+        return None
+    if _echoes(contract, data):
+        return Flaw((), "This repeats the schema. Give a value that fits the schema instead.")
+    if _call_arguments(data, contract.names) or _fills_in_schema(data, contract.names):
+        return Flaw((), _ENVELOPED)
+    return None
+
+
+def _echoes(contract: Contract, data: dict[str, Any]) -> bool:
+    if data == contract.json_schema:
+        return bool(contract.names) or len(data) > 1
+    if "properties" not in contract.names and isinstance(fields := data.get("properties"), dict):
+        return bool(fields) and fields.keys() <= contract.names and all(map(_is_schema, fields.values()))
+    if not data.keys() <= contract.names:
+        return False
+    for name, value in data.items():
+        declared = contract.shape.children(contract.shape.top, name)
+        if not (is_notation(name, value, contract.shape) or (value and value in declared)):
+            return False
+    return True
+
+
+def is_notation(key: str, value: Any, shape: Shape) -> bool:
+    """Whether a value is its own type, copied from the way that the prompt writes schemas."""
+    text = value[0] if isinstance(value, list) and len(value) == 1 else value
+    if not (isinstance(text, str) and _NOTATION.fullmatch(text)):
+        return False
+    return text not in shape.vocabulary and not _NAMES_A_TYPE.search(key)
+
+
+def _is_schema(value: Any) -> bool:
+    return isinstance(value, dict) and not _TYPE_KEYWORDS.isdisjoint(value)
+
+
+def _fills_in_schema(data: dict[str, Any], names: set[str]) -> bool:
+    """Whether `data` is a copy of the schema, with values where the fields' own schemas were."""
+    fields = data.get("properties")
+    is_copy = data.get("type") == "object" and data.keys() - _SCHEMA_WORDS == {"properties"}
+    return is_copy and "properties" not in names and isinstance(fields, dict) and not names.isdisjoint(fields)
+
+
+def _call_arguments(data: dict[str, Any], names: set[str]) -> str | None:
+    """The key that holds the arguments, if `data` is a tool call that the schema did not ask for."""
+    keys = sorted((_ARGUMENTS & data.keys()) - names)
+    if not (keys and names) or (data.keys() & names) - _CALL_LABELS:
+        return None
+    for key in keys:
+        held = data[key]
+        if isinstance(held, str) and held.lstrip().startswith("{"):
+            return key
+        if isinstance(held, dict):
+            holds_answer = not names.isdisjoint(held) or "arguments" in held
+            if holds_answer or ("name" in data and (key == "arguments" or not held)):
+                return key
+    return None
+
+
+def wrapped_step(contract: Contract, data: Any) -> str | int | None:
+    """The key or index under which `data` holds the answer and nothing else of worth."""
+    if isinstance(data, list):
+        wants_list = "array" in contract.types
+        return 0 if len(data) == 1 and isinstance(data[0], dict) and not wants_list else None
+    if not isinstance(data, dict):
+        return None
+    key = _call_arguments(data, contract.names)
+    if key is not None and data.keys() - _CALL_LABELS != {key}:
+        return None  # The envelope holds something else too, which unwrapping would drop.
+    if (
+        key is None
+        and isinstance(data.get("properties"), dict)
+        and data.keys() - _SCHEMA_WORDS == {"properties"}
+    ):
+        key = None if "properties" in contract.names else "properties"
+    if key is not None:
+        # A label that is also one of the schema's fields may be data, unless the inner value has its own.
+        labels = (data.keys() - {key}) & contract.names
+        return key if all(isinstance(data[key], dict) and label in data[key] for label in labels) else None
+    if len(data) != 1:
+        return None
+    (only,) = data
+    titles = {_letters(node["title"]) for node in contract.shape.nodes if isinstance(node.get("title"), str)}
+    names_whole = _letters(only) == _letters(contract.title) != ""
+    names_items = isinstance(data[only], list) and _letters(only).removesuffix("s") in titles
+    return (
+        only
+        if only not in contract.names and (only in _WRAPPER_WORDS or names_whole or names_items)
+        else None
+    )
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
+
+
+def is_all_optional(node: Node) -> bool:
+    return bool(node.get("properties")) and not node.get("required")
+
+
+def is_foreign(spot: Spot, other_names: set[str]) -> bool:
+    """Whether an object has keys, none of which the schema names or leaves room for."""
+    if not (isinstance(spot.value, dict) and spot.value):
+        return False
+    names = names_in(spot.nodes)
+    if not names or not names.isdisjoint(spot.value) or not other_names.isdisjoint(spot.value):
+        return False
+    required = {name for node in spot.nodes for name in listed(node.get("required"))}
+    return required.isdisjoint(spot.value) and not any(map(declares_open_keys, spot.nodes))
+
+
+def copied_placeholders(data: Any, placeholders: set[str], path: Path = ()) -> Iterator[Flaw]:
+    if isinstance(data, dict | list):
+        for step, item in data.items() if isinstance(data, dict) else enumerate(data):
+            if step in placeholders:
+                yield Flaw(path, "A key is copied from the example. Give the real keys.")
+            yield from copied_placeholders(item, placeholders, (*path, step))
+    elif data in placeholders:
+        yield Flaw(path, "This is the example's placeholder. Give the real value.")

@@ -1,1 +1,0 @@
-"""How a schema is shown to a model, in a prompt and on the wire."""

@@ -1,0 +1,1 @@
+"""Asking one model, the strategies of recovery, the budget and the drivers."""

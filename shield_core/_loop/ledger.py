@@ -1,0 +1,105 @@
+"""One call's bookkeeping: its attempts, the turns that it added, its events and its outcome."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from shield_core._extract.decode import shorten
+from shield_core._prompt.feedback import as_text, issue_lines
+from shield_core._read.judge import Reading
+from shield_core._read.reader import Reader
+from shield_core._records.attempts import Attempt, Attempts
+from shield_core._records.errors import ERROR_FOR, ShieldError
+from shield_core._records.exchange import Reply, Turn
+from shield_core._records.verdict import FailureKind
+from shield_core._watch.events import Event, EventName, event_about
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a call ended. With neither `json` nor `error`, the model called one of its real tools."""
+
+    value: Any
+    json: str | None
+    error: ShieldError | None
+    attempts: Attempts
+    turns: tuple[Turn, ...]  # Every reply and feedback turn, the last reply included.
+    reply: Reply
+
+    @property
+    def is_only_tool_use(self) -> bool:
+        return self.json is None and self.error is None and len(self.attempts) == 1
+
+    def record(self, raw: object, as_message: Callable[[Turn], object]) -> dict[str, Any]:
+        """What `include_raw=True` returns."""
+        return {
+            "raw": raw,
+            "parsed": self.value,
+            "parsing_error": self.error,
+            "attempts": self.attempts,
+            "messages": list(map(as_message, self.turns)),
+        }
+
+    def unwrap(self) -> Any:
+        if self.error:
+            raise self.error from None
+        return self.value
+
+
+@dataclass
+class Ledger:
+    reader: Reader
+    model_name: str
+    session_id: str | None
+    attempts: list[Attempt] = field(default_factory=list)
+    turns: list[Turn] = field(default_factory=list)
+    last: Reply = field(default_factory=lambda: Reply(""))
+    started: float = field(default_factory=time.monotonic)
+
+    def record(self, route: str, reply: Reply, reading: Reading) -> None:
+        shown = reply.content if self.reader.settings.include_previous_output else None
+        failure = self.reader.failure(reading)
+        self.attempts.append(
+            Attempt(route, shown, reply.finish_reason, reading.repairs, failure, reply.usage)
+        )
+        self.last = reply
+
+    def amend(self, reading: Reading) -> None:
+        self.attempts[-1] = replace(self.attempts[-1], error=self.reader.failure(reading))
+
+    def carry_on(self, turns: list[Turn], feedback: str | None = None) -> None:
+        """Note what follows the last reply. `turns` begins with that reply."""
+        self.turns += turns
+        self.attempts[-1] = replace(self.attempts[-1], feedback=feedback)
+
+    def event(self, name: EventName, reading: Reading, route: str, exception: str | None = None) -> Event:
+        is_answered = name != "repair.attempt" and not exception
+        return event_about(
+            name,
+            self.reader,
+            reading,
+            attempt=len(self.attempts) - is_answered,
+            route=route,
+            session_id=self.session_id,
+            usage=Attempts(self.attempts).usage,
+            repair_tokens=Attempts(self.attempts[1:]).usage.total_tokens,
+            model=self.model_name,
+            exception=exception,
+            seconds=time.monotonic() - self.started,
+        )
+
+    def outcome(self, reading: Reading, why_stopped: str = "") -> Outcome:
+        attempts, turns = Attempts(self.attempts), (*self.turns, *as_text(self.last))
+        failure = self.reader.failure(reading)
+        if failure is None:
+            return Outcome(reading.value, reading.json, None, attempts, turns, self.last)
+        calls = f"{len(attempts)} call{'s' * (len(attempts) > 1)}"
+        lines = [f"No valid {self.reader.contract.title or 'value'} after {calls} ({failure.kind}):"]
+        lines.append(issue_lines(failure.issues))
+        is_prose = failure.kind in (FailureKind.REFUSAL, FailureKind.NO_JSON) and self.last.text.strip()
+        if is_prose and self.reader.settings.include_previous_output:
+            lines.append(f"The model said: {shorten(self.last.text.strip(), 300)}")
+        message = "\n".join([*lines, why_stopped]).strip()
+        error = ERROR_FOR[failure.kind](message, self.last.content, attempts, failure)
+        return Outcome(None, None, error, attempts, turns, self.last)

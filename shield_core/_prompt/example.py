@@ -1,0 +1,200 @@
+"""An instance of a schema that shows its shape and cannot be taken for an answer."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from pydantic_core import to_json
+
+from shield_core._checks.contract import Contract
+from shield_core._schema.shape import Node, Shape, implied_types, listed, options_of
+
+# Valid, and unlikely ever to be a real answer, so that a copy can be caught.
+_FORMAT_SAMPLES = {
+    "date": "2087-03-19",
+    "date-time": "2087-03-19T09:30:00Z",
+    "email": "placeholder@example.com",
+    "hostname": "placeholder.example.com",
+    "uri": "https://example.com/placeholder",
+    "uuid": "00000000-0000-4000-8000-00000000a1a1",
+    "uuid4": "00000000-0000-4000-8000-00000000a1a1",
+}
+_COMMON_SAMPLES = {"time": "09:30:00Z", "duration": "P1D", "ipv4": "192.0.2.1", "ipv6": "2001:db8::1"}
+_PATTERN_PIECE = re.compile(r"(\\.|\[(?:[^\]\\]|\\.)+\]|[^\\\[()|])(?:\{(\d+)(?:,\d*)?\}|([?*+]))?")
+_MAX_VALUES = 300
+_MAX_DEPTH = 12
+
+
+@dataclass(frozen=True)
+class Example:
+    data: Any
+    placeholders: frozenset[str]
+
+
+class _NoExample(Exception):
+    pass
+
+
+@lru_cache(256)
+def example_for(contract: Contract) -> Example | None:
+    """A valid example with every field, or else with the required ones, or else none."""
+    if contract.runs_user_code or not contract.json_schema:  # Validators must not meet made-up data.
+        return None
+    for with_optional in (True, False):
+        builder = _Builder(contract.shape, with_optional)
+        try:
+            data = builder.build(contract.shape.root, "value", ())
+        except (_NoExample, ArithmeticError, TypeError, ValueError):  # An odd schema simply gets no example.
+            continue
+        if not contract.validate(to_json(data).decode(), data, strict=True, context=None).flaws:
+            return Example(data, frozenset(builder.placeholders - contract.shape.vocabulary))
+    return None
+
+
+def placeholder(name: str) -> str:
+    return f"<the {name}>"
+
+
+class _Builder:
+    def __init__(self, shape: Shape, with_optional: bool) -> None:
+        self.shape, self.with_optional = shape, with_optional
+        self.placeholders: set[str] = set()
+        self.values_left = _MAX_VALUES
+
+    def build(self, node: Any, name: str, ancestors: tuple[int, ...]) -> Any:
+        self.values_left -= 1
+        if node is False or id(node) in ancestors or len(ancestors) > 3 * _MAX_DEPTH or self.values_left < 0:
+            raise _NoExample
+        ancestors += (id(node),)
+        merged, sources = self.merged(node)
+        if any(source in ancestors for source in sources):
+            raise _NoExample
+        ancestors += tuple(sources)
+        if options := options_of(merged):
+            return options[0]
+        for keyword in ("anyOf", "oneOf"):
+            if branches := merged.pop(keyword, None):
+                return self.first_possible(merged, branches, name, ancestors)
+        kind = min(implied_types(merged) or ["string"], key=lambda kind: kind == "null")
+        if kind == "object":
+            return self.members(merged, ancestors)
+        if kind == "array":
+            return self.items(merged, name, ancestors)
+        if kind == "string":
+            return self.string(merged, name)
+        return {"null": None, "boolean": True}[kind] if kind in ("null", "boolean") else _number(merged, kind)
+
+    def merged(self, node: Any) -> tuple[Node, list[int]]:
+        """The node with its $ref and allOf folded in, and the ids of the definitions that this used."""
+        merged: Node = {}
+        parts, sources = [node], []
+        for part in parts:
+            if not isinstance(part, dict):
+                continue
+            if (target := self.shape.target(part)) is not None and id(target) not in sources:
+                sources.append(id(target))
+                parts.append(target)
+            parts += part.get("allOf", ())
+            both = {
+                "properties": part.get("properties", {}) | merged.get("properties", {}),
+                "required": listed(part.get("required")) + merged.get("required", []),
+            }
+            merged = part | merged | {keyword: value for keyword, value in both.items() if value}
+        merged.pop("allOf", None)
+        return merged, sources
+
+    def first_possible(self, rest: Node, branches: list[Any], name: str, ancestors: tuple[int, ...]) -> Any:
+        for branch in sorted(branches, key=lambda branch: branch == {"type": "null"}):
+            try:
+                return self.build({"allOf": [branch, rest]}, name, ancestors)
+            except _NoExample:
+                continue
+        raise _NoExample
+
+    def members(self, node: Node, ancestors: tuple[int, ...]) -> dict[str, Any]:
+        required, data = listed(node.get("required")), {}
+        fields = node.get("properties", {})
+        if not fields and not required and isinstance(others := node.get("additionalProperties"), dict):
+            fields = {self.distinctive(placeholder("key")): others}
+        for name in dict.fromkeys([*fields, *required]):
+            if name in required or self.with_optional:
+                try:
+                    data[name] = self.build(
+                        fields.get(name, {}), name if name.isidentifier() else "value", ancestors
+                    )
+                except _NoExample:
+                    if name in required or self.values_left < 0:
+                        raise
+        return data
+
+    def items(self, node: Node, name: str, ancestors: tuple[int, ...]) -> list[Any]:
+        leading = node.get("prefixItems") or (node["items"] if isinstance(node.get("items"), list) else [])
+        if leading:
+            return [self.build(item, name, ancestors) for item in leading]
+        count = min(node.get("maxItems", math.inf), max(node.get("minItems", 0), 1))
+        try:
+            names = [name] if count == 1 else (f"{name} {index + 1}" for index in range(int(count)))
+            return [self.build(node.get("items", {}), each, ancestors) for each in names]
+        except _NoExample:
+            if node.get("minItems"):
+                raise
+            return []
+
+    def string(self, node: Node, name: str) -> str:
+        if node.get("format") in _FORMAT_SAMPLES:
+            return self.distinctive(_FORMAT_SAMPLES[node["format"]])
+        if node.get("format") in _COMMON_SAMPLES:
+            return _COMMON_SAMPLES[node["format"]]
+        if "pattern" in node and not _matches(node["pattern"], placeholder(name)):
+            sample, free_characters = _sample_of(node["pattern"])
+            return self.distinctive(sample) if free_characters >= 5 else sample
+        if node.get("minLength", 0) > 200:
+            raise _NoExample
+        text = placeholder(name.ljust(int(node.get("minLength", 0)) - len(placeholder("")), "."))
+        longest = int(node.get("maxLength", len(text)))
+        if len(text) <= longest:
+            return self.distinctive(text)
+        return self.distinctive(f"<{'?' * (longest - 2)}>") if longest > 2 else "?" * longest
+
+    def distinctive(self, text: str) -> str:
+        self.placeholders.add(text)
+        return text
+
+
+def _number(node: Node, kind: str) -> float:
+    low = max((node[key] for key in ("minimum", "exclusiveMinimum") if key in node), default=-math.inf)
+    high = min((node[key] for key in ("maximum", "exclusiveMaximum") if key in node), default=math.inf)
+    step, preferred = node.get("multipleOf"), 1.5 if kind == "number" else 1
+    if step:
+        return float(step * (low // step + 1)) if kind == "number" else int(step * (max(low, 0) // step + 1))
+    for number in (preferred, low + 1, high - 1, (low + high) / 2):
+        if low < number < high:
+            return number if kind == "number" else math.ceil(number)
+    return int(low)
+
+
+def _matches(pattern: str, text: str) -> bool:
+    try:
+        return "[[" not in pattern and bool(re.search(pattern, text))
+    except re.error:  # JSON Schema's dialect is not Python's.
+        return False
+
+
+def _sample_of(pattern: str) -> tuple[str, int]:
+    """A string for a pattern without groups, and how many of its characters could have been others."""
+    body = pattern.removeprefix("^").removesuffix("$")
+    if _PATTERN_PIECE.sub("", body):
+        raise _NoExample
+    sample, free_characters = "", 0
+    for atom, count, repeat in _PATTERN_PIECE.findall(body):
+        times = min(int(count), 200) if count else int(repeat in ("", "+"))
+        fitting = [
+            character for character in f"X0x1Aa{atom[-1]}{atom[1:2]} " if _matches(f"^{atom}$", character)
+        ]
+        if not fitting:
+            raise _NoExample
+        sample += fitting[0] * times
+        free_characters += times if len(set(fitting)) > 1 else 0
+    return sample, free_characters

@@ -1,0 +1,1 @@
+"""Plain data: what users are given, and what passes between the layers."""

@@ -1,0 +1,55 @@
+"""The errors, one for each thing that a caller would do about it.
+
+ShieldError
+├── ShieldRepairError       change the prompt, the schema or the model
+├── ShieldTruncationError   raise the output limit, or ask for less
+└── ShieldRefusalError      asking again will not help
+"""
+
+from typing import Any
+
+from shield_core._records.attempts import Attempts
+from shield_core._records.usage import Usage
+from shield_core._records.verdict import Failure, FailureKind
+
+
+class ShieldError(Exception):
+    """A call gave no valid value. A provider's own errors are never wrapped in this.
+
+    Attributes:
+        partial_text: The last reply, as the model sent it.
+        attempts: One record for each answered request.
+        last_error: The last reply's `Failure`.
+    """
+
+    def __init__(self, message: str, partial_text: str, attempts: Attempts, last_error: Failure) -> None:
+        # Not super(): in LangChain the next class appends a help link to the message.
+        Exception.__init__(self, message)
+        self.partial_text, self.attempts, self.last_error = partial_text, attempts, last_error
+
+    @property
+    def usage(self) -> Usage:
+        """Tokens spent over all attempts."""
+        return self.attempts.usage
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.args[0], self.partial_text, self.attempts, self.last_error), self.__dict__
+
+
+class ShieldRepairError(ShieldError):
+    """The reply was broken, ambiguous, too large or not of the schema, and no re-ask mended it."""
+
+
+class ShieldTruncationError(ShieldError):
+    """The reply was incomplete."""
+
+
+class ShieldRefusalError(ShieldError):
+    """The model refused, or answered with no JSON at all. Its words are in `partial_text`."""
+
+
+ERROR_FOR: dict[FailureKind, type[ShieldError]] = dict.fromkeys(FailureKind, ShieldRepairError) | {
+    FailureKind.TRUNCATED: ShieldTruncationError,
+    FailureKind.REFUSAL: ShieldRefusalError,
+    FailureKind.NO_JSON: ShieldRefusalError,
+}

@@ -1,0 +1,56 @@
+"""A model's reply and the turns that answer it, in words that belong to no framework."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, Literal
+
+from shield_core._records.usage import Usage
+
+UNREPORTED = Usage(partial=True)
+
+
+class Finish(Enum):
+    UNKNOWN = auto()
+    STOP = auto()  # The model ended the reply itself.
+    LIMIT = auto()
+    CONTEXT_FULL = auto()
+    INTERRUPTED = auto()  # The provider gave up, or disowns the reply.
+    REFUSAL = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str
+    finish_reason: str | None = None
+    calls: tuple[ToolCall, ...] = ()
+    usage: Usage = UNREPORTED
+    raw: Any = None  # The framework's own message.
+
+    @property
+    def content(self) -> str:
+        return "\n".join(call.arguments for call in self.calls) if self.calls else self.text
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """A message that the loop adds to the conversation."""
+
+    role: Literal["assistant", "user", "tool"]
+    text: str
+    replay: Reply | None = None  # Send this reply's own message, with its calls and signatures.
+    answers: ToolCall | None = None
+
+
+@dataclass(slots=True)
+class Delta:
+    """A piece of a streamed reply."""
+
+    text: str = ""
+    arguments: str = ""

@@ -1,1 +1,0 @@
-"""Asking again: the feedback, and asking for part of a value."""

@@ -1,0 +1,1 @@
+"""A caller's schema in one normal form, and questions about its shape."""
