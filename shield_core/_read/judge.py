@@ -39,6 +39,7 @@ class Judge:
     grounds: bool = False
     grounds_everything: bool = False
     wrapper: str | None = None  # The key that the request asked the answer to be put under.
+    believes: bool = False  # The model stands by this reply, so a doubt about valid JSON is dropped.
 
     def __call__(self, text: str, position: int = 0, wrappers: int = 0, parsed: Any = None) -> Reading:
         """Raises `Unreadable` if the text is not JSON or is doubtful."""
