@@ -15,14 +15,17 @@ class NotJson(Unreadable):
     """The text does not parse, as opposed to parsing into something doubtful."""
 
 
-def decode(text: str, parsed: Any = None) -> tuple[Any, bool]:
-    """Return the data, and whether a key was repeated with an equal value. `parsed` saves parsing twice."""
+def decode(text: str, parsed: Any = None, *, believes: bool = False) -> tuple[Any, bool]:
+    """Return the data, and whether a key was repeated with an equal value.
+
+    `parsed` saves parsing twice. With `believes`, every string is taken as it is written.
+    """
     data = parse(text) if parsed is None else parsed
     # Writing the data out again is the fastest way to learn what the parser dropped or changed.
     written = to_json(data)
     if len(written) > 2 * MAX_DEPTH:
         _check_empty_levels(written)
-    if literal := suspect_string(text):
+    if not believes and (literal := suspect_string(text)):
         message = f"A backslash in a string has two readings. {BACKSLASH_ADVICE}"
         raise Unreadable(FailureKind.SYNTAX, message, f"{message} The string is {shorten(literal)}")
     maybe_repeated = written.count(b":") != text.count(":") or ("\\" in text and "\\u003" in text)
