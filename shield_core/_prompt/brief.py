@@ -42,5 +42,6 @@ class Brief:
         """A judge for one call. Its arguments stand in for the options of the same names."""
         source = self.settings.source if source is None else source
         if source and OPENING in source:  # Our own words are no evidence for a value.
-            source = without_instructions(source.replace(self.instructions(), ""))
+            own = self.instructions()
+            source = without_instructions(source.replace(own, " " * len(own)))
         return self.reader.judge(context, source, self._placeholders)

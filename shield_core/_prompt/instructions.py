@@ -11,8 +11,12 @@ NO_EXAMPLE: Any = object()
 OPENING = "Reply with one JSON value only: no code fence, no other text."
 _EXAMPLE = "Example (not an answer):"
 _CLOSING = "from the user's message."
+_NOTHING_HERE = "If the input holds nothing of the kind that is asked for, the answer is"
 _PASTED = re.compile(
-    rf"{re.escape(OPENING)}.*+(?:\nSchema: .*+)?|{re.escape(_EXAMPLE)}(?s:.*?)(?:{_CLOSING}|\Z)"
+    rf"""  {re.escape(OPENING)} .*+ (?: \nSchema:[ ] .*+ )?
+         | {re.escape(_EXAMPLE)} (?s:.*?) (?: {re.escape(_CLOSING)} | \Z )
+         | {re.escape(_NOTHING_HERE)} .*+""",
+    re.VERBOSE,
 )
 _SHORT_EXAMPLE = 400
 _FEW_FIELDS = 10
@@ -27,12 +31,19 @@ def instructions_for(shape: Shape, style: str, example: Any = NO_EXAMPLE, wrappe
         lines.append(f"Put the value in an object, under the one key {as_json(wrapper)}.")
     if example is not NO_EXAMPLE:
         lines += [_EXAMPLE, _laid_out({wrapper: example} if wrapper else example), _closing(shape)]
-    return "\n".join(lines)
+    return "\n".join(filter(None, [*lines, nothing_here(shape, wrapper)]))
+
+
+def nothing_here(shape: Shape, wrapper: str | None = None) -> str:
+    """What a schema of `X | None` means, which no format on the wire says. Empty for any other schema."""
+    if "null" not in types_in(shape.top):
+        return ""
+    return f"{_NOTHING_HERE} {as_json({wrapper: None} if wrapper else None)}."
 
 
 def without_instructions(prompt: str) -> str:
-    """Drop what a caller pasted in from `format_instructions`, whatever options that was given."""
-    return _PASTED.sub("", prompt)
+    """Blank what a caller pasted in from `format_instructions`, so that all else keeps its place."""
+    return _PASTED.sub(lambda pasted: " " * len(pasted[0]), prompt)
 
 
 def _rules(shape: Shape) -> list[str]:

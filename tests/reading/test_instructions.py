@@ -149,3 +149,16 @@ def test_langchain_style_descriptions_are_shown():
         setup: Annotated[str, ..., "The opening line"]
 
     assert "The opening line" in format_instructions(Joke)
+
+
+@pytest.mark.parametrize("schema", [Address | None, list[str] | None, {"type": ["object", "null"]}])
+def test_a_nullable_schema_is_said_to_mean_nothing_here(schema):
+    assert format_instructions(schema).endswith("nothing of the kind that is asked for, the answer is null.")
+    verdict = validate_and_repair("null", schema)
+    assert verdict.valid
+    assert verdict.value is None
+
+
+@pytest.mark.parametrize("schema", [Order, list[str | None], None])
+def test_a_nullable_part_does_not_offer_null_for_the_whole(schema):
+    assert "the answer is" not in format_instructions(schema)
