@@ -1,37 +1,27 @@
 """Checking that a value occurs in the caller's input."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shield_core._checks.contract import got
 from shield_core._records.verdict import Flaw
 from shield_core._schema.marks import DECIMAL_MARK, is_marked
 from shield_core._schema.shape import Shape, Spot, options_of
 
+if TYPE_CHECKING:
+    from shield_core._checks.passage import Passage
+
+Scalar = str | int | float | Decimal
+
 _NOT_FOUND = "Not found in the input. Copy the value exactly as the input has it"
 _YEARS = range(1900, 2100)
 # A model rightly rewrites these into their standard form.
 _REWRITTEN_FORMATS = {"date", "date-time", "time", "duration"}
-# These scripts put no spaces between words, so each character's edge is a word boundary.
-_UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_TOKEN = re.compile(
-    rf"[{_UNSPACED}]|\d++(?:[.,'’]\d++)*+|(?:[^\W\d_{_UNSPACED}]|[\u0300-\u036f\u0900-\u0dff])++|\S"
-)
-_NUMBER = re.compile(
-    r"(?P<minus>(?<![\w)])[-−–][$€£¥]?)?(?P<digits>(?:(?<![\w.])\.)?\d++(?:[.,'’_]\d++)*+)(?P<power>e[+-]?\d{1,3}\b)?"
-)
-_SPACE_GROUPED = re.compile(r"(?<![\d.,])\d{1,3}(?: \d{3}(?!\d))++")
-_GROUPED = re.compile(r"[1-9]\d{0,2}(?:([.,'’_])\d{3}(?:\1\d{3})*|(?:,\d{2})+,\d{3})")
-_DIGIT_RUN = re.compile(r"\d++(?: \d++)*+")
-_EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]++@[\w-]++(?:\.[\w-]++)++")
-_IN_A_ROW = re.compile(r"(?<=\S,)|[\d,]++(?<=,)[^\s\d]")
-# Normalising would glue these to the word or the number before them.
-_RAISED = re.compile("[™℠¹²³⁰⁴-⁹¼-¾⅐-⅞]++")
-_PLAIN_PUNCTUATION = str.maketrans("’‐", "'-")
+_JSON_ESCAPE = re.compile(r'\\["\\/bfnrt]|\\u[0-9a-fA-F]{4}')
+_PLAIN_DECIMAL = re.compile(r"-?\d+(\.\d+)?")
 
 
 class Source:
@@ -40,76 +30,58 @@ class Source:
     def __init__(self, text: str) -> None:
         self.text = text
 
-    @cached_property
-    def _tokens(self) -> str:
-        return _tokenised(self.text)
+    def has(self, value: Scalar) -> bool:
+        return any(self._search(value))
 
-    @cached_property
-    def _numbers(self) -> set[Decimal]:
-        text = _folded(self.text)
-        joined = _SPACE_GROUPED.sub(lambda match: match[0].replace(" ", ""), text)
-        return {
-            number
-            for form in {text, joined}
-            for match in _NUMBER.finditer(form)
-            for number in _readings(match)
-        }
-
-    @cached_property
-    def _digit_runs(self) -> set[str]:
-        return {run.replace(" ", "") for run in _DIGIT_RUN.findall(self._tokens)}
-
-    @cached_property
-    def _emails(self) -> set[str]:
-        return set(_EMAIL.findall(_folded(self.text)))
-
-    def has_text(self, value: str) -> bool:
-        if _EMAIL.fullmatch(value):  # The end of an address is somebody else's address.
-            return _folded(value) in self._emails
-        is_regrouped = _DIGIT_RUN.fullmatch(value) and value.replace(" ", "") in self._digit_runs
-        return bool(is_regrouped or (value.strip() and _tokenised(value) in self._tokens))
-
-    def has_number(self, value: float | str) -> bool:
-        return Decimal(str(value)) in self._numbers
+    def spans(self, value: Scalar) -> list[tuple[int, int]]:
+        """Each `(start, end)` at which the value occurs in `text`, in order. Empty unless it `has` it."""
+        return sorted({passage.original(span) for passage, span in self._search(value)})
 
     def allows_year(self, year: int) -> bool:
         """The years beside a named one pass too, since "next week" may cross New Year."""
-        if self._numbers.isdisjoint(_YEARS):
+        if not self._names_a_year:
             return True
-        is_abbreviated = year in _YEARS and year % 100 in self._numbers
-        return is_abbreviated or not self._numbers.isdisjoint((year - 1, year, year + 1))
+        is_abbreviated = year in _YEARS and self.has(year % 100)
+        return is_abbreviated or any(map(self.has, (year - 1, year, year + 1)))
+
+    def _search(self, value: Scalar) -> Iterator[tuple["Passage", tuple[int, int]]]:
+        passages = self._passages
+        if self._is_dumped and "\\" not in str(value):
+            passages = passages[:1]  # Read as written, "To:\nLeeds" would hold the word "nLeeds".
+        for passage in passages:
+            if isinstance(value, str):
+                yield from ((passage, span) for span in passage.find_text(value))
+            else:
+                yield from ((passage, span) for span in passage.find_number(Decimal(str(value))))
+
+    @cached_property
+    def _passages(self) -> list["Passage"]:
+        """A backslash may be an escape, as in a tool's result, or itself, as in a path."""
+        from shield_core._checks.passage import Passage  # Slow to import, and often not needed.
+
+        if "\\" in self.text:
+            return [Passage(self.text, is_escaped=True), Passage(self.text)]
+        return [Passage(self.text)]
+
+    @cached_property
+    def _is_dumped(self) -> bool:
+        """Whether the text holds quoted strings, and no backslash that JSON would not have written."""
+        return '"' in self.text and "\\" not in _JSON_ESCAPE.sub("", self.text)
+
+    @cached_property
+    def _names_a_year(self) -> bool:
+        return any(map(self.has, _YEARS))
 
 
-def _folded(text: str) -> str:
-    apart = _RAISED.sub(lambda raised: f"^{raised[0]}" if raised[0].isnumeric() else f" {raised[0]} ", text)
-    return unicodedata.normalize("NFKC", apart).casefold().translate(_PLAIN_PUNCTUATION)
-
-
-def _tokenised(text: str) -> str:
-    tokens = _TOKEN.findall(_folded(text))
-    plain = (token.replace(",", "") if "," in token and _GROUPED.match(token) else token for token in tokens)
-    return f" {' '.join(plain)} "
-
-
-def _readings(match: re.Match[str]) -> Iterator[Decimal]:
-    """Every number that the digits may mean: "1,250" is 1250 in some countries and 1.25 in others."""
-    digits = match["digits"]
-    spellings = []
-    for point in ".,":
-        whole, _, fraction = digits.partition(point)
-        if (not whole or whole.isdigit() or _GROUPED.fullmatch(whole)) and (
-            not fraction or fraction.isdigit()
-        ):
-            plain = "".join(filter(str.isdigit, whole)) + f".{fraction}"
-            # Three digits after a comma are a group far more often than a fraction.
-            if not (point == "," and fraction and _GROUPED.fullmatch(digits)):
-                spellings.append(plain + (match["power"] or ""))
-    if not spellings:  # A date such as 12.03.2024, or a list with no spaces.
-        spellings = re.findall(r"\d+", digits)
-    if _IN_A_ROW.match(match.string, match.start()):  # Its commas may part the cells of a CSV row.
-        spellings += [cell for cell in digits.split(",") if re.fullmatch(r"\d+(\.\d+)?", cell)]
-    for spelling in spellings:
-        yield Decimal(f"-{spelling}" if match["minus"] else spelling)
+def sought(spot: Spot) -> Scalar | None:
+    """What to look for in the input. None for null, a boolean, a list or an object."""
+    value = spot.value
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        return None
+    is_decimal = any(DECIMAL_MARK in node for node in spot.nodes)
+    if isinstance(value, str) and is_decimal and _PLAIN_DECIMAL.fullmatch(value):
+        return Decimal(value)
+    return value
 
 
 def ungrounded(shape: Shape, data: Any, source: Source, *, everything: bool) -> Iterator[Flaw]:
@@ -122,14 +94,14 @@ def ungrounded(shape: Shape, data: Any, source: Source, *, everything: bool) -> 
             marked = spot.path
         is_covered = everything or marked is not None
         if is_own_mark or (is_covered and _is_free(spot)):
-            if not _occurs(spot, source):
+            if (value := sought(spot)) is not None and not source.has(value):
                 yield got(spot.path, _NOT_FOUND, spot.value)
         elif is_covered and (year := _year_of(spot)) and not source.allows_year(year):
             yield got(spot.path, "The year is not found in the input. Use the input's year", spot.value)
         key_nodes = (each for node in spot.nodes for each in shape.expand(node.get("propertyNames")))
         if isinstance(spot.value, dict) and any(map(is_marked, key_nodes)):
             for key in spot.value:
-                if not source.has_text(key):
+                if not source.has(key):
                     yield got(spot.path, "A key is not found in the input", key)
 
 
@@ -149,13 +121,3 @@ def _year_of(spot: Spot) -> int | None:
         for node in spot.nodes
     )
     return int(year[0]) if is_date and (year := re.match(r"\d{4}(?=-)", spot.value)) else None
-
-
-def _occurs(spot: Spot, source: Source) -> bool:
-    value = spot.value
-    if isinstance(value, str):
-        is_decimal = any(DECIMAL_MARK in node for node in spot.nodes) and re.fullmatch(
-            r"-?\d+(\.\d+)?", value
-        )
-        return source.has_number(value) if is_decimal else source.has_text(value)
-    return isinstance(value, bool) or not isinstance(value, int | float) or source.has_number(value)

@@ -7,6 +7,7 @@ import pytest
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, WithJsonSchema
 
 from shield_core import Grounded, check_schema, format_instructions, validate_and_repair
+from shield_core._checks.grounding import Source
 
 
 @pytest.mark.parametrize(
@@ -39,11 +40,86 @@ from shield_core import Grounded, check_schema, format_instructions, validate_an
         ("smith@example.com", "john.smith@example.com", False),
         ("john.smith@example.com", "Write to <John.Smith@example.com>.", True),
         (None, "anything", True),
+        ("राम", "वह राम।", True),
+        ("र", "वह राम", False),
+        ("Jose", "Jos\u00e9 came", False),
+        ("Vi\u1ec7t", "Vi\u00ea\u0323t Nam", True),
+        ("서우", "서울에서", False),
+        ("カ", "ガス", False),
+        ("bo@example.com", "メールはbo@example.comまで", True),
+        ("o@example.com", "メールはbo@example.comまで", False),
+        ("bo@example.co", "请发到bo@example.co.uk。", False),
+        *[(part, "3 400 000", False) for part in (3, 400, 0, 3400, 400000, "400")],
+        *[(whole, "3\u202f400\u202f000", True) for whole in (3400000, "3400000", "3 400 000")],
+        (500, "12 500,75 €", False),
+        *[(250, row, True) for row in ("Q1 250", "2026-01-15 250", "10 250 7", "at 09 250")],
+        *[(loss, "Loss: (75.50)", True) for loss in (75.5, -75.5)],
+        *[(-75.5, loss, True) for loss in ("($75.50)", "€(75,50)", "(75.50 EUR)", "▲75.5")],
+        (-75.5, "(75.50 for each)", False),
+        ("nLeeds", json.dumps("To:\nLeeds"), False),
+        (2013, json.dumps("a\u2013b"), False),
+        (5, json.dumps("low:\n-5"), False),
+        *[("C:\\temp", path, True) for path in ("in C:\\temp", 'in "C:\\temp"', json.dumps("C:\\temp"))],
+        ("temp", "in C:\\temp", True),
     ],
 )
 def test_occurrence(value, source, occurs):
     schema = Annotated[str | int | float | None, Grounded()]
     assert validate_and_repair(json.dumps(value), schema, source=source).valid == occurs
+    if value is not None:
+        assert bool(Source(source).spans(value)) == occurs
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "-EUR 80",
+        "-₩80",
+        "net −US$ 80",
+        "-CHF80",
+        "$-80",
+        "-Rs. 80",
+        "利润为-80万",
+        "3月は－８０度",
+        "1月为-80度",
+    ],
+)
+def test_a_sign(source):
+    assert (Source(source).has(-80), Source(source).has(80)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *("EUR 50-EUR 80", "₩50-₩80", "5%-80%", "50 €-80 €", "50--80", "50万-80万", "50万元-80万元"),
+        *("KT-80", "型号KT-80", "- 80 eggs", "- EUR 80", "-buy 80", "-SKU 80"),
+    ],
+)
+def test_a_hyphen_in_a_range_a_code_or_a_bullet(source):
+    assert (Source(source).has(-80), Source(source).has(80)) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("value", "source", "found"),
+    [
+        ("ines weber", "Ines Weber, or INES\n WEBER", ["Ines Weber", "INES\n WEBER"]),
+        ("strasse 5", "ﬁrst™ ½ Straße 5.", ["Straße 5"]),
+        ("café", "Un ca\u00adfé, un cafe\u0301.", ["ca\u00adfé", "cafe\u0301"]),
+        ("서울", "나는 서울에서", ["서울"]),
+        ("Málaga", json.dumps(["é\n", "Málaga"]), ["M\\u00e1laga"]),
+        ("Málaga", json.dumps(json.dumps("Málaga")), ["M\\\\u00e1laga"]),
+        ("Leeds", json.dumps("🎉 To:\nLeeds"), ["Leeds"]),
+        ('a "b" 🎉', json.dumps('a "b" 🎉'), ['a \\"b\\" \\ud83c\\udf89']),
+        (1250, "é 1,250, 1 250 or １２５０ or ١٢٥٠", ["1,250", "1 250", "１２５０", "١٢٥٠"]),
+        (-80, "-EUR 80, (80) and 80", ["-EUR 80", "(80)"]),
+        (Decimal(30), "Al,25,30", ["30"]),
+        ("5551234567", "call 555 123 4567.", ["555 123 4567"]),
+        ("bo@example.com", "ガはBo@example.comまで", ["Bo@example.com"]),
+        ("a b a b a b a b a c", "a b a b a b a b a b a c", ["a b a b a b a b a c"]),
+    ],
+)
+def test_spans_are_places_in_the_text_as_given(value, source, found):
+    assert [source[start:end] for start, end in Source(source).spans(value)] == found
 
 
 class Note(BaseModel):
