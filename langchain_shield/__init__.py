@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from shield_core import ShieldError, ShieldRefusalError, ShieldRepairError, ShieldTruncationError
-from shield_core._adapter.extras import needs_extra
+from shield_core._adapter import needs_extra
 
 with needs_extra("langchain", "langchain_core"):
     from langchain_shield._chat_model import shield

@@ -12,12 +12,16 @@ from pydantic import Field
 from langchain_shield._results import message_of
 from langchain_shield._runnable import RunnableWithRepair
 from langchain_shield._target import AnyRunnable, Target
-from shield_core._loop.ledger import Outcome
-from shield_core._records.options import Options, settings_from
+from shield_core import Options
+from shield_core._adapter import Outcome, Route, explains_options, is_enabled, preferring
 
 T = TypeVar("T")
 
-_ROUTE_FOR_METHOD = {"json_schema": "native", "function_calling": "tool", "json_mode": "json_mode"}
+_ROUTE_FOR_METHOD: dict[str, Route] = {
+    "json_schema": "native",
+    "function_calling": "tool",
+    "json_mode": "json_mode",
+}
 
 
 class _MessageLoop(RunnableWithRepair[Any]):
@@ -66,15 +70,16 @@ class ShieldedChatModel(BaseChatModel):
         configured = ensure_config(config).get("configurable", {}).get("output_schema")
         wanted = kwargs.get("response_format")
         options: dict[str, Any] = self.options | {"partials": False}
-        if not options.get("enabled", True) or (configured is None and wanted in (None, {"type": "text"})):
+        is_plain = configured is None and wanted in (None, {"type": "text"})
+        if is_plain or not is_enabled(options):
             return model.bind(**kwargs) if kwargs else model
         kwargs = {name: value for name, value in kwargs.items() if name != "response_format"}
         if wanted == {"type": "json_object"}:
             wanted, options = None, self._preferring("json_mode") | options
         return loop(model.bind(**kwargs), wanted if configured is None else configured, **options)
 
-    def _preferring(self, route: str | None) -> dict[str, Any]:
-        return {"route": route} if route in Target.of(self.model).describe().sendable else {}
+    def _preferring(self, route: Route | None) -> dict[str, Any]:
+        return preferring(route, Target.of(self.model).describe())
 
     def invoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
@@ -172,12 +177,13 @@ class _Binding(RunnableBinding[LanguageModelInput, AIMessage]):
         return shielded.with_structured_output(schema, **kwargs)
 
 
+@explains_options
 def shield(model: AnyRunnable, **options: Unpack[Options]) -> ShieldedChatModel:
     """Wrap a chat model. Plain calls and ordinary tool calls pass through untouched.
 
     The loop runs for `with_structured_output`, for a JSON `response_format`, and for a call whose
     `config["configurable"]` has an `output_schema`. The last two give an `AIMessage` of clean JSON.
     """
-    settings_from(options)
+    is_enabled(options)  # Raises now for a faulty option.
     profile = getattr(Target.of(model).model, "profile", None)
     return ShieldedChatModel(model=model, options=dict(options), profile=profile)

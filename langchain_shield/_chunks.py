@@ -1,13 +1,12 @@
 """Gathering a stream's chunks into one reply, at a cost that is linear in its size."""
 
-from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import AIMessageChunk
 from langchain_core.messages.ai import add_ai_message_chunks
 
-from langchain_shield._messages import FINISH_KEYS, reply_in, to_reply
-from shield_core._records.exchange import Delta, Reply
+from langchain_shield._replies import to_reply
+from shield_core._adapter import Delta, Reply, bodies
 
 
 class Gatherer:
@@ -26,17 +25,13 @@ class Gatherer:
             return Delta(reply.text, reply.calls[0].arguments if reply.calls else "")
         metadata = chunk.response_metadata
         has_more = chunk.tool_call_chunks or chunk.usage_metadata or chunk.additional_kwargs
-        if (
-            isinstance(chunk.content, str)
-            and self._chunks
-            and not has_more
-            and metadata.keys() <= {"model_provider"}
-        ):
+        is_plain = not has_more and metadata.keys() <= {"model_provider"}
+        if isinstance(chunk.content, str) and is_plain and self._chunks:
             self._text.append(chunk.content)
             return Delta(chunk.content)
         self._keep_text()
         self._chunks.append(chunk)
-        self._finish |= {key: metadata[key] for key in FINISH_KEYS if metadata.get(key)}
+        self._finish |= {key: metadata[key] for key in bodies.FINISH_PATHS if metadata.get(key)}
         return Delta(str(chunk.text), "".join(call["args"] or "" for call in chunk.tool_call_chunks))
 
     def _keep_text(self) -> None:
@@ -51,9 +46,3 @@ class Gatherer:
         merged = add_ai_message_chunks(*self._chunks or [AIMessageChunk(content="")])
         merged.response_metadata.update(self._finish)  # Merging joins repeated strings.
         return to_reply(merged)
-
-    def reply_despite(self, error: Exception) -> Reply | None:
-        if (recovered := reply_in(error)) is None:
-            return None
-        gathered = self.reply()
-        return replace(recovered, usage=gathered.usage) if recovered.usage.partial else recovered

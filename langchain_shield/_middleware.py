@@ -15,17 +15,23 @@ from langgraph.constants import TAG_NOSTREAM
 from langchain_shield._channel import LangChainChannel
 from langchain_shield._messages import conversation, input_texts
 from langchain_shield._results import message_of
-from langchain_shield._runs import per_call_options
-from langchain_shield._target import Target, as_tool
-from shield_core._loop import drivers
-from shield_core._loop.channel import Model, Request
-from shield_core._loop.ledger import Outcome
-from shield_core._loop.loop import Call
-from shield_core._providers.wire import wire_schema
-from shield_core._read.reader import Reader
-from shield_core._records.options import Options, Route, settings_from
+from langchain_shield._target import Target
+from shield_core import Options
+from shield_core._adapter import (
+    Channel,
+    Door,
+    Model,
+    Outcome,
+    Request,
+    Run,
+    call_options,
+    drivers,
+    explains_options,
+    is_enabled,
+)
 
 
+@explains_options
 class ShieldMiddleware(AgentMiddleware):
     """Gives `create_agent`'s structured response a bounded repair loop. Calls to real tools are left alone.
 
@@ -34,62 +40,55 @@ class ShieldMiddleware(AgentMiddleware):
 
     def __init__(self, **options: Unpack[Options]) -> None:
         super().__init__()
-        self._settings = replace(settings_from(options), partials=False)
+        self._is_enabled, self._options = is_enabled(options), {**options, "partials": False}
 
     def wrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
     ) -> ModelResponse:
-        if request.response_format is None or not self._settings.enabled:
+        if request.response_format is None or not self._is_enabled:
             return handler(request)
-        call, channel = self._begin(request, handler)
-        return _response(call, drivers.run(call, channel))
+        door, call, channel = self._begin(request, handler)
+        return _response(door, drivers.run(call, channel))
 
     async def awrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
     ) -> ModelResponse:
-        if request.response_format is None or not self._settings.enabled:
+        if request.response_format is None or not self._is_enabled:
             return await handler(request)
-        call, channel = self._begin(request, handler)
-        return _response(call, await drivers.arun(call, channel))
+        door, call, channel = self._begin(request, handler)
+        return _response(door, await drivers.arun(call, channel))
 
     def _begin(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Any]
-    ) -> tuple[Call, "_AgentChannel"]:
-        strategy = request.response_format
-        schema = (
-            strategy.schema
-            if isinstance(strategy, AutoStrategy | ToolStrategy | ProviderStrategy)
-            else strategy
-        )
+    ) -> tuple[Door, Run[Outcome], Channel]:
+        schema: Any = request.response_format
+        if isinstance(schema, AutoStrategy | ToolStrategy | ProviderStrategy):
+            schema = schema.schema
         config, target = ensure_config(), Target.of(request.model).with_kwargs(request.model_settings)
         messages: list[BaseMessage] = [*filter(None, [request.system_message]), *request.messages]
-        reader, model = Reader(schema, self._settings), _describe(target, request)
-        call = Call(reader, model, inputs=input_texts(messages), **per_call_options(config))
-        return call, _AgentChannel(config, target, messages, request, handler)
+        door, options = Door(schema, self._options), call_options({}, config.get("configurable", {}))
+        call = door.begin(_describe(target, request), input_texts(messages), options)
+        return door, call, _AgentChannel(config, target, messages, request, handler)
 
 
 def _describe(target: Target, request: ModelRequest) -> Model:
-    model, strategy = target.describe(runs_tools=True), request.response_format
-    ruled_out: set[Route] = set(model.ruled_out)
-    if request.tools:  # Under a format that it is not known to combine with tools, a model cannot call them.
-        combines = (getattr(target.model, "profile", None) or {}).get("structured_output")
-        ruled_out |= {"json_mode"} if combines else {"json_mode", "native"}
-    if isinstance(strategy, ProviderStrategy):
-        ruled_out -= {"native"}
-    elif isinstance(strategy, ToolStrategy):
-        ruled_out = ruled_out - {"tool"} | {"native"}
-    return replace(model, ruled_out=tuple(ruled_out), other_tools=bool(request.tools))
+    model = target.describe(runs_tools=True)
+    supports = dict(model.supports)
+    if isinstance(request.response_format, ProviderStrategy):
+        supports["native"] = True
+    elif isinstance(request.response_format, ToolStrategy):
+        supports |= {"tool": True, "native": False}
+    return replace(model, supports=supports, other_tools=bool(request.tools), takes_another_tool=True)
 
 
-def _response(call: Call, outcome: Outcome) -> ModelResponse:
+def _response(door: Door, outcome: Outcome) -> ModelResponse:
     message = message_of(outcome)
     if outcome.json is not None and outcome.value is None:
         raise ValueError(
             "The answer is null, which an agent takes for no answer. Put it in a field of a model."
         )
     # An answer that comes beside real calls was given too early. Providers reject a call with no result.
-    wire = wire_schema(call.reader.contract)
-    early = [each["id"] for each in message.tool_calls if wire.is_named(each["name"])]
+    early = [each["id"] for each in message.tool_calls if door.is_answer_tool(each["name"])]
     results = [ToolMessage("Answer once the other tools have run.", tool_call_id=each) for each in early]
     return ModelResponse(result=[message, *results], structured_response=outcome.value)
 
@@ -120,7 +119,7 @@ class _AgentChannel(LangChainChannel):
             "messages": messages,
         }
         if request.route == "tool":
-            changes["tools"] = [*self.original.tools, as_tool(request)]
+            changes["tools"] = [*self.original.tools, request.wire.tool()]
             changes["tool_choice"] = "any" if self.original.tools else request.wire.name
         return self.original.override(**changes)
 

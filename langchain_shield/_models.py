@@ -1,11 +1,11 @@
 """The loop's line to a LangChain model."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.language_models import BaseLLM
+from langchain_core.language_models import BaseLLM, LanguageModelInput
 from langchain_core.messages import AIMessageChunk, BaseMessage
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig, ensure_config
@@ -14,17 +14,22 @@ from langchain_core.runnables.config import merge_configs
 from langchain_shield._channel import LangChainChannel
 from langchain_shield._messages import conversation, to_messages
 from langchain_shield._providers import provider_of
+from langchain_shield._replies import to_reply
 from langchain_shield._target import AnyRunnable, Target
-from shield_core._loop import probe as probing
-from shield_core._loop.channel import Request
-from shield_core._records.exchange import Delta, Reply
-from shield_core._records.usage import Usage
+from shield_core import ProbeReport
+from shield_core._adapter import (
+    Delta,
+    Probe,
+    Reply,
+    Request,
+    bodies,
+    drivers,
+)
 
 
 def channel_to(target: Target, messages: Sequence[BaseMessage], config: RunnableConfig) -> "ModelChannel":
-    return (_CompletionChannel if isinstance(target.model, BaseLLM) else ModelChannel)(
-        config, target, messages
-    )
+    kind = _CompletionChannel if isinstance(target.model, BaseLLM) else ModelChannel
+    return kind(config, target, messages)
 
 
 @dataclass
@@ -64,9 +69,15 @@ class ModelChannel(LangChainChannel):
         runnable, messages = self._prepared(request, streaming=True)
         return runnable.stream(messages, self.config)
 
-    def achunks(self, request: Request) -> AsyncIterator[object]:
+    async def achunks(self, request: Request) -> AsyncIterator[object]:
         runnable, messages = self._prepared(request, streaming=True)
         return runnable.astream(messages, self.config)
+
+    def http_client(self, *, is_async: bool) -> Any:
+        provider = provider_of(self.target.model)
+        if provider and provider.sdk_clients:
+            return bodies.at(self.target.model, f"{provider.sdk_clients[is_async]}._client")
+        return None
 
 
 def _last(pieces: list[Delta | Reply]) -> Reply:
@@ -75,23 +86,27 @@ def _last(pieces: list[Delta | Reply]) -> Reply:
 
 
 class _Ending(BaseCallbackHandler):
-    """A completion model returns bare text. Its finish reason and usage reach only the callbacks."""
+    """Behind bare text or a parsed value, the finish reason and the usage reach only the callbacks."""
 
     run_inline = True
 
     def __init__(self, config: RunnableConfig) -> None:
         self.config = merge_configs(config, {"callbacks": [self]})
         self._fields: dict[str, Any] = {}
+        self._message: BaseMessage | None = None
 
     def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
-        self._fields["response_metadata"] = response.generations[0][0].generation_info or {}
-        if counts := (response.llm_output or {}).get("token_usage"):
-            usage = Usage.reported(counts)
-            names = ("input_tokens", "output_tokens", "total_tokens")
-            self._fields["usage_metadata"] = {name: getattr(usage, name) for name in names}
+        generation = response.generations[0][0]
+        self._message = getattr(generation, "message", None)
+        usage = {"token_usage": (response.llm_output or {}).get("token_usage")}
+        self._fields["response_metadata"] = (generation.generation_info or {}) | usage
 
     def message(self, text: str = "") -> AIMessageChunk:
         return AIMessageChunk(content=text, **self._fields)
+
+    def reply(self, output: object) -> Reply:
+        message = self._message or self.message(output if isinstance(output, str) else "")
+        return replace(to_reply(message), raw=output)
 
 
 class _CompletionChannel(ModelChannel):
@@ -110,20 +125,42 @@ class _CompletionChannel(ModelChannel):
 
     async def achunks(self, request: Request) -> AsyncIterator[object]:
         (runnable, messages), ending = self._prepared(request, streaming=True), _Ending(self.config)
-        async for text in runnable.astream(messages, ending.config):
-            yield text
-        yield ending.message()
+
+        async def texts() -> AsyncIterator[object]:
+            async for text in runnable.astream(messages, ending.config):
+                yield text
+            yield ending.message()
+
+        return texts()
 
 
-def probe(model: AnyRunnable) -> probing.ProbeReport:
+@dataclass
+class PlainChannel(LangChainChannel):
+    """The call that the caller would have made without us. Its output may be a parsed value."""
+
+    model: AnyRunnable
+    input: LanguageModelInput
+    kwargs: dict[str, Any]
+
+    def call(self, request: Request) -> Reply:
+        ending = _Ending(self.config)
+        return ending.reply(self.model.invoke(self.input, ending.config, **self.kwargs))
+
+    async def acall(self, request: Request) -> Reply:
+        ending = _Ending(self.config)
+        return ending.reply(await self.model.ainvoke(self.input, ending.config, **self.kwargs))
+
+
+def _probing(model: AnyRunnable) -> tuple[Probe, ModelChannel]:
+    target = Target.of(model)
+    return Probe(target.describe()), channel_to(target, to_messages(Probe.PROMPT), ensure_config())
+
+
+def probe(model: AnyRunnable) -> ProbeReport:
     """Send one small request on each route, and report which routes the server really honours."""
-    target = Target.of(model)
-    return probing.probe(target.describe(), channel_to(target, to_messages(probing.PROMPT), ensure_config()))
+    return drivers.run(*_probing(model))
 
 
-async def aprobe(model: AnyRunnable) -> probing.ProbeReport:
+async def aprobe(model: AnyRunnable) -> ProbeReport:
     """The async twin of `probe`."""
-    target = Target.of(model)
-    return await probing.aprobe(
-        target.describe(), channel_to(target, to_messages(probing.PROMPT), ensure_config())
-    )
+    return await drivers.arun(*_probing(model))

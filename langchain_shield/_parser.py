@@ -13,14 +13,18 @@ from pydantic import PrivateAttr
 
 from langchain_shield._channel import LangChainChannel
 from langchain_shield._results import value_of
-from langchain_shield._runs import astreamed_run, per_call_options, streamed_run
-from shield_core._loop import drivers
-from shield_core._loop.channel import Request
-from shield_core._loop.loop import Call
-from shield_core._loop.setup import PARSER_MODEL
-from shield_core._prompt.brief import Brief
-from shield_core._read.reader import Reader
-from shield_core._records.options import Options, settings_from
+from langchain_shield._runs import astreamed_run, streamed_run
+from shield_core import Options
+from shield_core._adapter import (
+    Door,
+    Outcome,
+    Request,
+    Run,
+    call_options,
+    drivers,
+    explains_options,
+    migrate_parser,
+)
 
 T = TypeVar("T")
 Schema = TypeVar("Schema")
@@ -35,16 +39,20 @@ class _Handed(LangChainChannel):
     def invoke(self, request: Request) -> Any:
         return self.output
 
-    chunks = achunks = invoke
+    chunks = invoke
+
+    async def achunks(self, request: Request) -> Any:
+        return self.output
 
 
+@explains_options
 class ShieldOutputParser(BaseOutputParser[T]):
     """Repairs and validates a reply. It never calls a model: for re-asks use `RunnableWithRepair`.
 
     Put it directly after the model, where it can read the finish reason off the message.
     """
 
-    _reader: Reader = PrivateAttr()
+    _door: Door = PrivateAttr()
 
     @overload
     def __init__(
@@ -56,7 +64,11 @@ class ShieldOutputParser(BaseOutputParser[T]):
     ) -> None: ...
     def __init__(self, schema: object = None, **options: Unpack[Options]) -> None:
         super().__init__()
-        self._reader = Reader(schema, settings_from(options))
+        self._door = Door(schema, options)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        migrate_parser(state["__pydantic_private__"])
+        super().__setstate__(state)
 
     @property
     def _type(self) -> str:
@@ -64,18 +76,18 @@ class ShieldOutputParser(BaseOutputParser[T]):
 
     @property
     def OutputType(self) -> Any:
-        schema = self._reader.schema
-        return Any if schema is None or isinstance(schema, dict) else schema
+        return self._door.value_type
 
     def get_format_instructions(self) -> str:
         """The text that asks for the schema. It holds braces, so give it to a template as a variable."""
-        return Brief(self._reader).instructions()
+        return self._door.instructions()
 
-    def _begin(self, output: Any, config: RunnableConfig) -> tuple[Call, _Handed]:
-        return Call(self._reader, PARSER_MODEL, **per_call_options(config)), _Handed(config, output)
+    def _begin(self, output: Any, config: RunnableConfig) -> tuple[Run[Outcome], _Handed]:
+        options = call_options({}, config.get("configurable", {}))
+        return self._door.begin(options=options), _Handed(config, output)
 
     def _parse(self, output: Any) -> Any:
-        if not self._reader.settings.enabled:
+        if not self._door.is_enabled:
             return output
         return value_of(drivers.run(*self._begin(output, ensure_config())))
 
@@ -95,7 +107,7 @@ class ShieldOutputParser(BaseOutputParser[T]):
     def transform(
         self, input: Iterator[str | BaseMessage], config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Any]:
-        if not self._reader.settings.enabled:
+        if not self._door.is_enabled:
             return input
         # The chunks bypass LangChain's own bookkeeping, which would keep and add up every one.
         return streamed_run(self, "", config, partial(self._begin, input), value_of)
@@ -103,6 +115,6 @@ class ShieldOutputParser(BaseOutputParser[T]):
     def atransform(
         self, input: AsyncIterator[str | BaseMessage], config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Any]:
-        if not self._reader.settings.enabled:
+        if not self._door.is_enabled:
             return input
         return astreamed_run(self, "", config, partial(self._begin, input), value_of)

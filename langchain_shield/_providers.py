@@ -1,26 +1,24 @@
-"""All that differs between providers. A class that is not here has the text route."""
+"""Which vendor each client speaks to, and the client's own quirks. Any other class has the text route."""
 
 from dataclasses import dataclass
 
-from shield_core._records.options import Route
+from shield_core._adapter import vendors
 
 
 @dataclass(frozen=True)
 class Provider:
-    routes: tuple[Route, ...]
-    closes_objects: bool = False
-    hides_schema: bool = False
+    vendor: vendors.Vendor
+    sdk_clients: tuple[str, str] | None = None  # Its attributes for the sync and the async one.
     hides_stream_usage: bool = False  # Behind a custom base URL, unless `stream_usage` is set.
     limit_kwarg: str | None = None  # Set if the model must not be copied: a dropped copy closes its client.
 
 
-_EVERY_ROUTE: tuple[Route, ...] = ("native", "tool", "json_mode", "text")
 _BY_CLASS_NAME = {
-    "BaseChatOpenAI": Provider(_EVERY_ROUTE, hides_stream_usage=True),
-    "ChatAnthropic": Provider(("native", "tool", "text"), closes_objects=True),
-    "ChatBedrockConverse": Provider(("native", "tool", "text"), closes_objects=True),
-    "ChatGoogleGenerativeAI": Provider(_EVERY_ROUTE, limit_kwarg="max_output_tokens"),
-    "ChatOllama": Provider(_EVERY_ROUTE, hides_schema=True),
+    "BaseChatOpenAI": Provider(vendors.OPENAI, ("root_client", "root_async_client"), hides_stream_usage=True),
+    "ChatAnthropic": Provider(vendors.ANTHROPIC, ("_client", "_async_client")),
+    "ChatBedrockConverse": Provider(vendors.BEDROCK),
+    "ChatGoogleGenerativeAI": Provider(vendors.GEMINI, limit_kwarg="max_output_tokens"),
+    "ChatOllama": Provider(vendors.OLLAMA, ("_client", "_async_client")),
 }
 
 

@@ -6,12 +6,14 @@ from langchain_core.exceptions import OutputParserException
 from langchain_core.messages import AIMessage, message_chunk_to_message
 from langchain_core.messages.ai import UsageMetadata
 
+import shield_core
 from langchain_shield._messages import from_turn
-from shield_core._loop.ledger import Outcome
-from shield_core._records import errors
+from shield_core._adapter import (
+    Outcome,
+)
 
 
-class _ParserFault(errors.ShieldError, OutputParserException):
+class _ParserFault(shield_core.ShieldError, OutputParserException):
     observation = None
     send_to_llm = False
 
@@ -20,18 +22,21 @@ class _ParserFault(errors.ShieldError, OutputParserException):
         return self.partial_text
 
 
-class ShieldRepairError(errors.ShieldRepairError, _ParserFault):
+class ShieldRepairError(shield_core.ShieldRepairError, _ParserFault):
     """The core's error, which LangChain's own handlers catch too."""
 
 
-class ShieldTruncationError(errors.ShieldTruncationError, _ParserFault):
+class ShieldTruncationError(shield_core.ShieldTruncationError, _ParserFault):
     """The core's error, which LangChain's own handlers catch too."""
 
 
-_AS_PARSER_FAULT = {cls.__mro__[1]: cls for cls in (ShieldRepairError, ShieldTruncationError)}
+_AS_PARSER_FAULT: dict[type, type[_ParserFault]] = {
+    shield_core.ShieldRepairError: ShieldRepairError,
+    shield_core.ShieldTruncationError: ShieldTruncationError,
+}
 
 
-def error_of(outcome: Outcome) -> errors.ShieldError | None:
+def error_of(outcome: Outcome) -> shield_core.ShieldError | None:
     if (error := outcome.error) is None or type(error) not in _AS_PARSER_FAULT:
         return error
     return _AS_PARSER_FAULT[type(error)](str(error), error.partial_text, error.attempts, error.last_error)
@@ -61,5 +66,7 @@ def _last_message(outcome: Outcome) -> AIMessage:
     usage = outcome.attempts.usage
     counts = {name: getattr(usage, name) for name in ("input_tokens", "output_tokens", "total_tokens")}
     summed = None if usage.partial and not usage.total_tokens else cast(UsageMetadata, counts | usage.details)
-    message = cast(AIMessage, message_chunk_to_message(outcome.reply.raw or AIMessage(outcome.reply.text)))
+    reply = outcome.reply
+    raw = reply.raw or AIMessage(reply.text, response_metadata={"finish_reason": reply.finish_reason})
+    message = cast(AIMessage, message_chunk_to_message(raw))
     return message.model_copy(update={"usage_metadata": summed})

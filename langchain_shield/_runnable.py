@@ -7,21 +7,19 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from langchain_shield._messages import input_texts, to_messages
-from langchain_shield._models import ModelChannel, channel_to
+from langchain_shield._messages import from_turn, input_texts, to_messages
+from langchain_shield._models import PlainChannel, channel_to
 from langchain_shield._results import record_of, value_of
-from langchain_shield._runs import astreamed_run, per_call_options, streamed_run
+from langchain_shield._runs import astreamed_run, streamed_run
 from langchain_shield._target import AnyRunnable, Target
-from shield_core._loop import drivers
-from shield_core._loop.ledger import Outcome
-from shield_core._loop.loop import Call
-from shield_core._loop.setup import PER_CALL, checked_reader
-from shield_core._records.options import Options
+from shield_core import Options
+from shield_core._adapter import Channel, Door, Outcome, Run, call_options, drivers, explains_options
 
 T = TypeVar("T")
 Schema = TypeVar("Schema")
 
 
+@explains_options
 class RunnableWithRepair(Runnable[LanguageModelInput, T]):
     """Calls a model until its reply is a valid value, within `max_repairs`.
 
@@ -73,7 +71,7 @@ class RunnableWithRepair(Runnable[LanguageModelInput, T]):
         **options: Unpack[Options],
     ) -> None:
         self._model, self._target, self._include_raw = model, Target.of(model), include_raw
-        self._reader = checked_reader(schema, options, self._target.describe(runs_tools=self._runs_tools))
+        self._door = Door(schema, options, self._target.describe(runs_tools=self._runs_tools))
 
     @property
     def InputType(self) -> Any:
@@ -81,40 +79,30 @@ class RunnableWithRepair(Runnable[LanguageModelInput, T]):
 
     @property
     def OutputType(self) -> Any:
-        schema = self._reader.schema
-        return (
-            dict[str, Any]
-            if self._include_raw
-            else Any
-            if schema is None or isinstance(schema, dict)
-            else schema
-        )
+        return dict[str, Any] if self._include_raw else self._door.value_type
 
     def __repr__(self) -> str:
-        return f"RunnableWithRepair({self._target.describe().name}, {self._reader.contract.title or '...'})"
+        return f"RunnableWithRepair({self._target.describe().name}, {self._door.title or '...'})"
 
     def _begin(
         self, input: LanguageModelInput, config: RunnableConfig, **kwargs: Any
-    ) -> tuple[Call, ModelChannel]:
-        options = per_call_options(config) | {name: kwargs.pop(name) for name in PER_CALL if name in kwargs}
+    ) -> tuple[Run[Outcome], Channel]:
+        options = call_options(kwargs, config.get("configurable", {}))
+        if not self._door.is_enabled:
+            return self._door.begin(), PlainChannel(config, self._model, input, kwargs)
         messages, target = to_messages(input), self._target.with_kwargs(kwargs)
-        model = target.describe(runs_tools=self._runs_tools)
-        call = Call(self._reader, model, inputs=input_texts(messages), **options)
+        call = self._door.begin(target.describe(runs_tools=self._runs_tools), input_texts(messages), options)
         return call, channel_to(target, messages, config)
 
     def _present(self, outcome: Outcome) -> Any:
-        return record_of(outcome) if self._include_raw else value_of(outcome)
-
-    def _untouched(self, output: Any) -> Any:
-        """With `enabled=False`. A caller who asked for a record still gets one."""
-        if not self._include_raw:
-            return output
-        return {"raw": output, "parsed": output, "parsing_error": None, "attempts": (), "messages": [output]}
+        if self._door.is_enabled:
+            return record_of(outcome) if self._include_raw else value_of(outcome)
+        output = outcome.reply.raw
+        record = outcome.record(output, from_turn) | {"parsed": output, "messages": [output]}
+        return record if self._include_raw else output
 
     def invoke(self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any) -> T:
         def run(input: LanguageModelInput, run_manager: Any, config: RunnableConfig) -> Any:
-            if not self._reader.settings.enabled:
-                return self._untouched(self._model.invoke(input, config, **kwargs))
             return self._present(drivers.run(*self._begin(input, config, **kwargs)))
 
         return self._call_with_config(run, input, config)
@@ -123,8 +111,6 @@ class RunnableWithRepair(Runnable[LanguageModelInput, T]):
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> T:
         async def run(input: LanguageModelInput, run_manager: Any, config: RunnableConfig) -> Any:
-            if not self._reader.settings.enabled:
-                return self._untouched(await self._model.ainvoke(input, config, **kwargs))
             return self._present(await drivers.arun(*self._begin(input, config, **kwargs)))
 
         return await self._acall_with_config(run, input, config)
@@ -133,7 +119,7 @@ class RunnableWithRepair(Runnable[LanguageModelInput, T]):
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[T]:
         """Yield the validated result once. With `partials=True`, `Partial` snapshots come first."""
-        if not self._reader.settings.enabled:
+        if not self._door.is_enabled:
             plain = super().stream if self._include_raw else self._model.stream
             return plain(input, config, **kwargs)
         return streamed_run(self, input, config, partial(self._begin, input, **kwargs), self._present)
@@ -142,7 +128,7 @@ class RunnableWithRepair(Runnable[LanguageModelInput, T]):
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[T]:
         """The async twin of `stream`."""
-        if not self._reader.settings.enabled:
+        if not self._door.is_enabled:
             plain = super().astream if self._include_raw else self._model.astream
             return plain(input, config, **kwargs)
         return astreamed_run(self, input, config, partial(self._begin, input, **kwargs), self._present)

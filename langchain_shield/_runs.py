@@ -6,18 +6,10 @@ from typing import Any, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from shield_core._loop import drivers
-from shield_core._loop.channel import Channel
-from shield_core._loop.ledger import Outcome
-from shield_core._loop.loop import Call
-from shield_core._loop.setup import PER_CALL
+from shield_core._adapter import Channel, Outcome, Run, drivers
 
-Begin = Callable[[RunnableConfig], tuple[Call, Channel]]
+Begin = Callable[[RunnableConfig], tuple[Run[Outcome], Channel]]
 Present = Callable[[Outcome], Any]
-
-
-def per_call_options(config: RunnableConfig) -> dict[str, Any]:
-    return {name: value for name, value in config.get("configurable", {}).items() if name in PER_CALL}
 
 
 def streamed_run(

@@ -16,17 +16,11 @@ from langchain_core.runnables import (
 from langchain_core.runnables.retry import RunnableRetry
 
 from langchain_shield._providers import provider_of
-from shield_core._loop.channel import Model, Request
-from shield_core._loop.limits import LIMIT_NAMES, limit_in, with_limit
-from shield_core._records.options import Route
+from shield_core._adapter import Model, Request, Route, limits, vendors
 
 AnyRunnable = Runnable[Any, Any]
 
 _FORMAT_KWARGS = ("response_format", "output_config", "format", "response_json_schema", "response_mime_type")
-_NEEDS_PROFILE: dict[Route, tuple[str, ...]] = {
-    "native": ("structured_output",),
-    "tool": ("tool_calling", "tool_choice"),
-}
 
 
 @dataclass(frozen=True)
@@ -104,36 +98,23 @@ class Target:
         model, provider = self.model, provider_of(self.model)
         fields = vars(model) if isinstance(model, BaseLanguageModel) else {}
         profile = fields.get("profile") or {}
-        ruled_out = [route for route, keys in _NEEDS_PROFILE.items() if False in map(profile.get, keys)]
-        sendable: tuple[Route, ...] = provider.routes if provider else ("text",)
-        if (
-            not provider
-            and isinstance(model, BaseChatModel)
-            and type(model).bind_tools is not BaseChatModel.bind_tools
-        ):
-            sendable = ("tool", "text")
-            ruled_out += [] if profile.get("tool_calling") else ["tool"]
+        vendor, supports = provider.vendor if provider else vendors.UNKNOWN, _declared_in(profile)
+        if not provider and _binds_tools(model):
+            vendor, supports = vendors.Vendor(("tool", "text")), {"tool": False, **supports}
         own_route = None if runs_tools else self.own_route
-        other_tools = bool(self.kwargs.get("tools")) and own_route != "tool"
-        if other_tools:
-            # The tool route would replace them, and a format may keep the model from calling them.
-            sendable = tuple(route for route in sendable if route in ("native", "text"))
-            ruled_out += [] if profile.get("structured_output") else ["native"]
         names = (fields.get(name) for name in ("model_name", "model", "model_id", "deployment_name"))
+        limit = limits.limit_in(self.kwargs, fields)
         return Model(
             name=next((name for name in names if isinstance(name, str)), type(model).__name__),
             handle=model,
-            sendable=(own_route,) if own_route else sendable,
-            ruled_out=tuple(ruled_out),
-            closes_objects=bool(provider and provider.closes_objects),
-            hides_schema=bool(provider and provider.hides_schema),
-            limit=limit_in(self.kwargs, fields),
-            limit_can_change=any(name in fields for name in LIMIT_NAMES)
-            or bool(limit_in(self.kwargs, fields)),
+            vendor=vendor,
+            supports=supports,
+            own_route=own_route,
+            limit=limit,
+            limit_can_change=bool(limit or limits.field_for_limit(fields)),
             highest_limit=profile.get("max_output_tokens"),
-            other_tools=other_tools,
+            other_tools=bool(self.kwargs.get("tools")) and own_route != "tool",
             runs_tools=runs_tools,
-            own_format=own_route is not None,
         )
 
     def model_for(self, request: Request, *, streaming: bool) -> Any:
@@ -144,11 +125,11 @@ class Target:
         changes: dict[str, Any] = {}
         if request.limit:
             fields = vars(model)
-            unset = [name for name in LIMIT_NAMES if name in fields and not limit_in(self.kwargs, fields)]
+            changes = limits.with_limit(fields, request.limit)
+            if not limits.limit_in(self.kwargs, fields) and (unset := limits.field_for_limit(fields)):
+                changes[unset] = request.limit
             # A copy has the original's cache key, and so would be served the cut reply again.
-            changes |= (
-                with_limit(fields, request.limit) | dict.fromkeys(unset[:1], request.limit) | {"cache": False}
-            )
+            changes["cache"] = False
         if provider:
             # Hidden streaming would auto-close broken arguments.
             if request.route == "tool" and not streaming:
@@ -159,7 +140,7 @@ class Target:
         return model.model_copy(update=changes) if changes else model
 
     def kwargs_for(self, request: Request) -> dict[str, Any]:
-        kwargs = self.kwargs | (with_limit(self.kwargs, request.limit) if request.limit else {})
+        kwargs = self.kwargs | (limits.with_limit(self.kwargs, request.limit) if request.limit else {})
         if request.limit and (provider := provider_of(self.model)) and provider.limit_kwarg:
             kwargs[provider.limit_kwarg] = request.limit
         # Given a class, OpenAI's SDK validates by itself and loses the reply.
@@ -173,7 +154,7 @@ class Target:
     def runnable_for(self, request: Request, *, streaming: bool) -> AnyRunnable:
         runnable, kwargs = self.model_for(request, streaming=streaming), self.kwargs_for(request)
         if request.route == "tool" and not self.own_route:
-            runnable = runnable.bind_tools([as_tool(request)], tool_choice=request.wire.name)
+            runnable = runnable.bind_tools([request.wire.tool()], tool_choice=request.wire.name)
         if kwargs:
             runnable = runnable.bind(**kwargs)
         for wrapper in self.wrappers:
@@ -182,8 +163,16 @@ class Target:
         return prepared
 
 
-def as_tool(request: Request) -> dict[str, Any]:
-    return {"type": "function", "function": request.wire.function()}
+def _declared_in(profile: dict[str, Any]) -> dict[Route, bool]:
+    declared: dict[Route, Any] = {
+        "native": profile.get("structured_output"),
+        "tool": False if profile.get("tool_choice") is False else profile.get("tool_calling"),
+    }
+    return {route: is_supported for route, is_supported in declared.items() if is_supported is not None}
+
+
+def _binds_tools(model: AnyRunnable) -> bool:
+    return isinstance(model, BaseChatModel) and type(model).bind_tools is not BaseChatModel.bind_tools
 
 
 def _is_only_effort(setting: object) -> bool:

@@ -1,7 +1,7 @@
 """Output Shield for LlamaIndex."""
 
 from shield_core import ShieldError, ShieldRefusalError, ShieldRepairError, ShieldTruncationError
-from shield_core._adapter.extras import needs_extra
+from shield_core._adapter import needs_extra
 
 with needs_extra("llamaindex", "llama_index"):
     from llamaindex_shield._channel import aprobe, probe

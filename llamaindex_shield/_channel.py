@@ -1,24 +1,17 @@
 """The loop's line to a LlamaIndex model."""
 
-from collections.abc import AsyncGenerator, Generator
-from contextlib import aclosing, closing
 from dataclasses import dataclass, field
 from typing import Any
 
 from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.llms import LLM
 
-from llamaindex_shield import _events
+from llamaindex_shield._events import ShieldEvent, dispatcher
 from llamaindex_shield._messages import as_prompt, conversation
 from llamaindex_shield._providers import Provider, provider_of
 from llamaindex_shield._responses import Gatherer, to_reply
-from shield_core import Event
-from shield_core._adapter import hangup
-from shield_core._loop import probe as probing
-from shield_core._loop.channel import Model, Request
-from shield_core._loop.limits import LIMIT_NAMES, limit_in, with_limit
-from shield_core._records.exchange import Delta, Reply
-from shield_core._records.options import Route
+from shield_core import Event, ProbeReport
+from shield_core._adapter import BaseChannel, Model, Probe, Reply, Request, bodies, drivers, limits, vendors
 
 
 def unshielded(llm: LLM) -> LLM:
@@ -29,8 +22,24 @@ def unshielded(llm: LLM) -> LLM:
     return unshielded(inner(llm)) if inner else llm
 
 
+class LlamaIndexChannel(BaseChannel):
+    """Turns what a subclass gets from LlamaIndex into replies, and events into instrumentation."""
+
+    def to_reply(self, output: Any) -> Reply:
+        return to_reply(output)
+
+    def gatherer(self) -> Gatherer:
+        return Gatherer()
+
+    def publish(self, event: Event) -> None:
+        dispatcher.event(ShieldEvent(name=event.name, event=event))
+
+    async def apublish(self, event: Event) -> None:
+        self.publish(event)
+
+
 @dataclass
-class LLMChannel:
+class LLMChannel(LlamaIndexChannel):
     llm: LLM
     prompt: str | list[ChatMessage]  # A string for a completion model.
     kwargs: dict[str, Any] = field(default_factory=dict)
@@ -41,32 +50,25 @@ class LLMChannel:
 
     def describe(self) -> Model:
         provider, fields, metadata = self._provider, vars(self.llm), self.llm.metadata
-        routes: list[Route] = [] if isinstance(self.prompt, str) else list(provider.routes)
-        if other_tools := bool(self.kwargs.get("tools")):
-            # The tool route would replace them, and a format may keep the model from calling them.
-            routes = []
-        limit = limit_in(fields, self.kwargs) if provider.own_limit_wins else limit_in(self.kwargs, fields)
+        settings = (fields, self.kwargs) if provider.own_limit_wins else (self.kwargs, fields)
+        limit = limits.limit_in(*settings)
         return Model(
             name=metadata.model_name,
             handle=self.llm,
-            sendable=(*routes, "text"),
-            ruled_out=() if metadata.is_function_calling_model else ("tool",),
-            closes_objects=provider.closes_objects,
-            hides_schema=provider.hides_schema,
-            other_tools=other_tools,
+            vendor=vendors.UNKNOWN if isinstance(self.prompt, str) else provider.vendor,
+            supports={"tool": metadata.is_function_calling_model},
+            other_tools=bool(self.kwargs.get("tools")),
             limit=limit,
-            limit_can_change=bool(
-                limit or provider.limit_option or any(name in fields for name in LIMIT_NAMES)
-            ),
+            limit_can_change=bool(limit or provider.limit_option or limits.field_for_limit(fields)),
         )
 
     def _with_limit(self, limit: int) -> LLM:
         fields = vars(self.llm)
-        changes = with_limit(fields, limit)
+        changes = limits.with_limit(fields, limit)
         if option := self._provider.limit_option:
             changes["additional_kwargs"] = {**fields["additional_kwargs"], option: limit}
-        elif not changes and not limit_in(self.kwargs):
-            changes = {next(name for name in LIMIT_NAMES if name in fields): limit}
+        elif not limits.limit_in(self.kwargs, fields) and (unset := limits.field_for_limit(fields)):
+            changes[unset] = limit
         return self.llm.model_copy(update=changes)
 
     def _send(self, request: Request, prefix: str) -> Any:
@@ -74,39 +76,31 @@ class LLMChannel:
         llm, kwargs = self.llm, dict(self.kwargs)
         if request.limit:
             llm = self._with_limit(request.limit)
-            kwargs |= with_limit(kwargs, request.limit)
+            kwargs |= limits.with_limit(kwargs, request.limit)
         if "stream" in prefix and request.wants_usage:
             kwargs = self._provider.stream_kwargs | kwargs
         if isinstance(self.prompt, str):
             return getattr(llm, f"{prefix}complete")(as_prompt(self.prompt, request), **kwargs)
         if request.route != "text":
-            kwargs |= self._provider.routes[request.route](request.wire)
+            kwargs |= self._provider.vendor.fields[request.route](request.wire)
         return getattr(llm, f"{prefix}chat")(conversation(self.prompt, request), **kwargs)
 
-    def call(self, request: Request) -> Reply:
-        return to_reply(self._send(request, ""))
+    def invoke(self, request: Request) -> Any:
+        return self._send(request, "")
 
-    async def acall(self, request: Request) -> Reply:
-        return to_reply(await self._send(request, "a"))
+    async def ainvoke(self, request: Request) -> Any:
+        return await self._send(request, "a")
 
-    def stream(self, request: Request) -> Generator[Delta | Reply, None, None]:
-        gatherer = Gatherer()
-        with closing(hangup.read(self._send(request, "stream_"))) as responses:
-            yield from map(gatherer.add, responses)
-        yield gatherer.reply()
+    def chunks(self, request: Request) -> Any:
+        return self._send(request, "stream_")
 
-    async def astream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
-        gatherer = Gatherer()
-        async with aclosing(hangup.aread(await self._send(request, "astream_"))) as responses:
-            async for response in responses:
-                yield gatherer.add(response)
-        yield gatherer.reply()
+    async def achunks(self, request: Request) -> Any:
+        return await self._send(request, "astream_")
 
-    def publish(self, event: Event) -> None:
-        _events.publish(event)
-
-    async def apublish(self, event: Event) -> None:
-        _events.publish(event)
+    def http_client(self, *, is_async: bool) -> Any:
+        names = self._provider.sdk_clients
+        sdk_client = getattr(self.llm, names[is_async], None) if names else None
+        return bodies.at(sdk_client() if callable(sdk_client) else sdk_client, "_client")
 
 
 def channel_for(llm: LLM, text: str) -> LLMChannel:
@@ -114,13 +108,13 @@ def channel_for(llm: LLM, text: str) -> LLMChannel:
     return LLMChannel(llm, [ChatMessage(text)] if llm.metadata.is_chat_model else text)
 
 
-def probe(llm: LLM) -> probing.ProbeReport:
+def probe(llm: LLM) -> ProbeReport:
     """Send one small request on each route, and report which routes the server really honours."""
-    channel = channel_for(llm, probing.PROMPT)
-    return probing.probe(channel.describe(), channel)
+    channel = channel_for(llm, Probe.PROMPT)
+    return drivers.run(Probe(channel.describe()), channel)
 
 
-async def aprobe(llm: LLM) -> probing.ProbeReport:
+async def aprobe(llm: LLM) -> ProbeReport:
     """The async twin of `probe`."""
-    channel = channel_for(llm, probing.PROMPT)
-    return await probing.aprobe(channel.describe(), channel)
+    channel = channel_for(llm, Probe.PROMPT)
+    return await drivers.arun(Probe(channel.describe()), channel)

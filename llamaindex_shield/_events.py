@@ -17,7 +17,3 @@ class ShieldEvent(BaseEvent):
     @classmethod
     def class_name(cls) -> str:
         return "ShieldEvent"
-
-
-def publish(event: Event) -> None:
-    dispatcher.event(ShieldEvent(name=event.name, event=event))

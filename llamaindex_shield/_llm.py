@@ -18,8 +18,8 @@ from pydantic import BaseModel, Field, SerializeAsAny
 from llamaindex_shield._channel import LLMChannel, unshielded
 from llamaindex_shield._events import dispatcher
 from llamaindex_shield._program import Kwargs, ShieldProgram
-from shield_core._loop.loop import Call
-from shield_core._records.options import Options, settings_from
+from shield_core import Options
+from shield_core._adapter import Outcome, Run, explains_options, is_enabled
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ def _loud_set_up() -> Iterator[None]:
 class _LoudProgram(ShieldProgram[T]):
     """Some faults of set-up show only once a call's variables are known."""
 
-    def _begin(self, llm_kwargs: Kwargs | None, variables: Kwargs) -> tuple[Call, LLMChannel]:
+    def _begin(self, llm_kwargs: Kwargs | None, variables: Kwargs) -> tuple[Run[Outcome], LLMChannel]:
         with _loud_set_up():
             return super()._begin(llm_kwargs, variables)
 
@@ -145,10 +145,11 @@ def _announced(value: T) -> T:
     return value
 
 
+@explains_options
 def shield(llm: LLM, **options: Unpack[Options]) -> ShieldedLLM:
     """Wrap an LLM, so that `structured_predict`, `as_structured_llm` and `output_cls` run the loop."""
     llm = unshielded(llm)
-    if not settings_from(options).enabled:
+    if not is_enabled(options):
         return cast(ShieldedLLM, llm)  # It has the same methods, with looser types.
     shared = {name: getattr(llm, name) for name in _SHARED_FIELDS}
     shielded = ShieldedLLM(llm=llm, options=dict(options), **shared)

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock
 
 from llamaindex_shield._responses import message_in
-from shield_core._loop.channel import Request
-from shield_core._records.exchange import Turn
+from shield_core._adapter import Request, Turn
 
 
 def input_texts(messages: Sequence[ChatMessage]) -> Iterator[str]:
@@ -26,10 +25,11 @@ def with_instructions(messages: Sequence[ChatMessage], instructions: str) -> lis
     for index, message in enumerate(sent):
         if message.role in (MessageRole.SYSTEM, MessageRole.DEVELOPER):
             blocks = list(message.blocks)
-            last = blocks.pop().text + "\n\n" if blocks and isinstance(blocks[-1], TextBlock) else ""  # type: ignore[union-attr]
-            sent[index] = message.model_copy(
-                update={"blocks": [*blocks, TextBlock(text=last + instructions)]}
-            )
+            if blocks and isinstance(last := blocks[-1], TextBlock):
+                blocks[-1] = TextBlock(text=f"{last.text}\n\n{instructions}")
+            else:
+                blocks.append(TextBlock(text=instructions))
+            sent[index] = message.model_copy(update={"blocks": blocks})
             return sent
     return [ChatMessage(instructions, role="system"), *sent]
 

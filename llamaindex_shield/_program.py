@@ -12,17 +12,15 @@ from llama_index.core.types import BasePydanticProgram
 
 from llamaindex_shield._channel import LLMChannel, channel_for, unshielded
 from llamaindex_shield._messages import from_turn, input_texts
-from shield_core._loop import drivers
-from shield_core._loop.ledger import Outcome
-from shield_core._loop.loop import Call
-from shield_core._loop.setup import PER_CALL, checked_reader
-from shield_core._records.options import Options
+from shield_core import Options
+from shield_core._adapter import PER_CALL, Door, Outcome, Run, call_options, drivers, explains_options
 
 T = TypeVar("T")
 Schema = TypeVar("Schema")
 Kwargs = dict[str, Any]
 
 
+@explains_options
 class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
     """Calls a model until its reply is a valid value, within `max_repairs`. Build one with `from_defaults`.
 
@@ -40,7 +38,7 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
         **options: Unpack[Options],
     ) -> None:
         self.prompt, self._llm, self._include_raw = prompt, unshielded(llm), include_raw
-        self._reader = checked_reader(output_cls, options, channel_for(llm, "").describe())
+        self._door = Door(output_cls, options, channel_for(llm, "").describe())
 
     @overload
     @classmethod
@@ -52,6 +50,7 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
         llm: LLM | None = None,
         *,
         include_raw: Literal[True],
+        verbose: bool = False,
         **options: Unpack[Options],
     ) -> "ShieldProgram[Kwargs]": ...
     @overload
@@ -64,6 +63,7 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
         llm: LLM | None = None,
         *,
         include_raw: Literal[False] = False,
+        verbose: bool = False,
         **options: Unpack[Options],
     ) -> "ShieldProgram[Schema]": ...
     @overload
@@ -76,9 +76,11 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
         llm: LLM | None = None,
         *,
         include_raw: bool = False,
+        verbose: bool = False,
         **options: Unpack[Options],
     ) -> "ShieldProgram[Any]": ...
     @classmethod
+    @explains_options
     def from_defaults(
         cls,
         output_cls: object = None,
@@ -87,6 +89,7 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
         llm: LLM | None = None,
         *,
         include_raw: bool = False,
+        verbose: bool = False,
         **options: Unpack[Options],
     ) -> "ShieldProgram[Any]":
         """Build a program.
@@ -96,6 +99,7 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
             llm: By default `Settings.llm`.
             include_raw: Do not raise for a bad reply. Return a dict of `raw`, `parsed`, `parsing_error`,
                 `attempts` and `messages`.
+            verbose: Taken, as the stock programs take it. It changes nothing: use `on_event`.
         """
         if (prompt is None) == (prompt_template_str is None):
             raise ValueError("Give either prompt or prompt_template_str.")
@@ -105,7 +109,7 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
     @property
     def output_cls(self) -> Any:
         """The schema."""
-        return self._reader.schema
+        return self._door.schema
 
     def _check_spelling(self, variables: Kwargs) -> None:
         """LlamaIndex sends an unfilled `{text}` as it is, and the model then invents a value.
@@ -121,15 +125,13 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
                 f"The template has no variable {min(spare)!r}, and {min(unfilled)!r} has no value."
             )
 
-    def _begin(self, llm_kwargs: Kwargs | None, variables: Kwargs) -> tuple[Call, LLMChannel]:
+    def _begin(self, llm_kwargs: Kwargs | None, variables: Kwargs) -> tuple[Run[Outcome], LLMChannel]:
         if isinstance(llm_kwargs, str):
             raise TypeError(f"Pass the template's variables by name: {', '.join(self.prompt.template_vars)}.")
         self._check_spelling(variables)
         llm, kwargs = self._llm, dict(llm_kwargs or {})
-        direct = {
-            name: variables[name] for name in variables.keys() - self.prompt.template_vars if name in PER_CALL
-        }
-        options = direct | {name: kwargs.pop(name) for name in PER_CALL if name in kwargs}
+        spare = {name: value for name, value in variables.items() if name not in self.prompt.template_vars}
+        options = call_options(spare, {}) | call_options(kwargs, {})
         template = copy.copy(self.prompt)
         if template.output_parser:  # A stock program that shares this prompt has left its parser on it.
             template.output_parser = None
@@ -139,7 +141,7 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
         else:
             inputs = [llm._extend_prompt(template.format(llm=llm, **variables))]
             channel = LLMChannel(llm, inputs[0], kwargs)
-        return Call(self._reader, channel.describe(), inputs=inputs, **options), channel
+        return self._door.begin(channel.describe(), inputs, options), channel
 
     def _present(self, step: Any) -> Any:
         if not isinstance(step, Outcome):
@@ -148,9 +150,7 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
             return step.unwrap()
         usage = step.attempts.usage
         totals = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens}
-        raw = step.reply.raw or CompletionResponse(
-            text=step.reply.text
-        )  # A stream that we broke off has none.
+        raw = step.reply.raw or CompletionResponse(text=step.reply.text)  # A broken-off stream has none.
         counts = {**raw.additional_kwargs, **totals, "total_tokens": usage.total_tokens}
         return step.record(raw.model_copy(update={"additional_kwargs": counts}), from_turn)
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar, Unpack, overload
 from shield_core._prompt.brief import Brief
 from shield_core._providers.finish import classify
 from shield_core._read.reader import Reader
-from shield_core._records.options import Options, settings_from
+from shield_core._records.options import Options, explains_options, settings_from
 from shield_core._records.verdict import Verdict
 from shield_core._watch.events import announce, event_about, is_logged
 
@@ -20,6 +20,7 @@ def validate_and_repair(
 def validate_and_repair(
     text: str, schema: object = None, *, finish_reason: object = None, **options: Unpack[Options]
 ) -> Verdict[Any]: ...
+@explains_options
 def validate_and_repair(
     text: str, schema: object = None, *, finish_reason: object = None, **options: Unpack[Options]
 ) -> Verdict[Any]:
@@ -49,6 +50,7 @@ def validate_and_repair(
     return Verdict(reading.value, reading.json, reading.repairs, None, reply)
 
 
+@explains_options
 def format_instructions(schema: object, **options: Unpack[Options]) -> str:
     """The text that asks a model for a value of `schema`. It holds braces, so pass it as a variable."""
     return Brief(Reader(schema, settings_from(options))).instructions()

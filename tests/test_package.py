@@ -11,7 +11,8 @@ from shield_core._records.options import Options, Settings
 ERRORS = "ShieldError ShieldRefusalError ShieldRepairError ShieldTruncationError"
 FAULTS = "ScriptedReply cut fenced refused tool_call wrong_type"
 PUBLIC = {
-    "shield_core": f"""{ERRORS} Attempt Event Failure FailureKind Grounded Issue Partial Repair RepairStats
+    "shield_core": f"""{ERRORS} Advice Attempt Attempts Drift Event Failure FailureKind Grounded Issue Options
+        Partial ProbeReport Repair RepairStats Tally
         Usage Verdict check_schema format_instructions validate_and_repair""",
     "shield_core.otel": "OpenTelemetryListener",
     "langchain_shield": f"""{ERRORS} RunnableWithRepair ShieldMiddleware ShieldOutputParser

@@ -1,1 +1,42 @@
 """The one door: all that an adapter may import beside the public names."""
+
+from shield_core._adapter.channel import BaseChannel
+from shield_core._adapter.door import PER_CALL, Door, call_options, is_enabled, migrate_parser, preferring
+from shield_core._adapter.extras import needs_extra
+from shield_core._loop import drivers
+from shield_core._loop.channel import Channel, Model, Request
+from shield_core._loop.drivers import Run
+from shield_core._loop.ledger import Outcome
+from shield_core._loop.probe import Probe
+from shield_core._providers import bodies, limits, vendors
+from shield_core._providers.finish import most_telling
+from shield_core._records.exchange import Delta, Reply, ToolCall, Turn
+from shield_core._records.options import Route, explains_options
+
+__all__ = [
+    "PER_CALL",
+    "BaseChannel",
+    "Channel",
+    "Delta",
+    "Door",
+    "Model",
+    "Outcome",
+    "Probe",
+    "Reply",
+    "Request",
+    "Route",
+    "Run",
+    "ToolCall",
+    "Turn",
+    "bodies",
+    "call_options",
+    "drivers",
+    "explains_options",
+    "is_enabled",
+    "limits",
+    "migrate_parser",
+    "most_telling",
+    "needs_extra",
+    "preferring",
+    "vendors",
+]

@@ -2,56 +2,76 @@
 
 The frameworks wrap an SDK's stream in generators that do not pass a close on, and some SDKs' streams
 hold themselves in a cycle. The model would go on writing until the cycle collector happened to run.
-So these readers note the nested generators once the stream is flowing, and close each of them.
+So a hook on the SDK's httpx client notes the responses that this call opens, and only those are closed.
 """
 
 import asyncio
-import gc
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
-from contextlib import suppress
-from types import AsyncGeneratorType, FrameType, GeneratorType
+from collections.abc import AsyncGenerator, Generator, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-
-def _layers(outermost: object, kind: type) -> list[Any]:
-    """A suspended generator, and those that it is reading from."""
-    found = [outermost]
-    for each in found:
-        if isinstance(each, kind | FrameType):
-            held = gc.get_referents(each)
-            found += [inner for inner in held if isinstance(inner, kind) and inner not in found]
-            found += [frame for frame in held if isinstance(frame, FrameType) and isinstance(each, kind)]
-    return [each for each in found if isinstance(each, kind)]
+_opened: ContextVar[list[Any] | None] = ContextVar("opened_responses", default=None)
 
 
-def read(chunks: Iterator[T]) -> Generator[T, None, None]:
-    layers: list[Any] = []
+def _note(response: Any) -> None:
+    if (responses := _opened.get()) is not None:
+        responses.append(response)
+
+
+async def _anote(response: Any) -> None:
+    _note(response)
+
+
+def _hook(http_client: Any, hook: object) -> None:
+    hooks = getattr(http_client, "event_hooks", {}).get("response")
+    if hooks is not None and hook not in hooks:
+        hooks.append(hook)
+
+
+@contextmanager
+def _noting(responses: list[Any]) -> Iterator[None]:
+    token = _opened.set(responses)
     try:
-        for chunk in chunks:
-            layers = layers or _layers(chunks, GeneratorType)
-            yield chunk
-        layers = []  # It ended by itself, and what it held may be someone else's.
+        yield
     finally:
-        for layer in layers:
-            layer.close()
+        _opened.reset(token)
 
 
-async def aread(chunks: AsyncIterator[T]) -> AsyncGenerator[T, None]:
-    layers: list[Any] = []
+def read(chunks: Generator[T, None, None], http_client: Any) -> Generator[T, None, None]:
+    """`chunks` is our own generator, which has not yet sent its request."""
+    _hook(http_client, _note)
+    responses: list[Any] = []
+    try:
+        with _noting(responses):
+            first = next(chunks)
+        yield first
+        yield from chunks
+    except StopIteration:
+        return
+    finally:
+        chunks.close()
+        for response in responses:
+            response.close()
+
+
+async def aread(chunks: AsyncGenerator[T, None], http_client: Any) -> AsyncGenerator[T, None]:
+    _hook(http_client, _anote)
+    responses: list[Any] = []
     try:
         while task := asyncio.current_task():
             cancellations = task.cancelling()
-            chunk = await anext(chunks)
-            layers = layers or _layers(chunks, AsyncGeneratorType)
+            with _noting(responses):
+                chunk = await anext(chunks)
             # Clients read with `wait_for`, which on 3.11 drops a cancellation if a chunk is ready.
             if task.cancelling() > cancellations:
                 raise asyncio.CancelledError
             yield chunk
     except StopAsyncIteration:
-        layers = []
+        return
     finally:
-        for layer in layers:
-            with suppress(RuntimeError):  # It is already closing itself.
-                await layer.aclose()
+        await chunks.aclose()
+        for response in responses:
+            await response.aclose()

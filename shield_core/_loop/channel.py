@@ -1,9 +1,10 @@
 """The line to a model: what an adapter says of it, is asked to send, and must implement."""
 
-from collections.abc import AsyncGenerator, Generator
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, Generator, Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
+from shield_core._providers.vendors import UNKNOWN, Vendor
 from shield_core._providers.wire import WireSchema
 from shield_core._records.exchange import Delta, Reply, Turn
 from shield_core._records.options import Route
@@ -16,17 +17,16 @@ class Model:
 
     name: str = ""
     handle: object = None  # What the routes that work are remembered by.
-    sendable: tuple[Route, ...] = ("text",)  # The routes that the adapter can put on the wire, best first.
-    ruled_out: tuple[Route, ...] = ()  # Those of them that the model is declared not to support.
-    closes_objects: bool = False  # Its native route forbids every key that the schema does not name.
-    hides_schema: bool = False  # Its native route enforces a schema that the model never sees.
+    vendor: Vendor = UNKNOWN  # Its routes are those that the client can put on the wire.
+    supports: Mapping[Route, bool] = field(default_factory=dict)  # As far as anybody has declared it.
+    own_route: Route | None = None  # The caller has bound a format of their own, and it stays.
     limit: int | None = None
     limit_can_change: bool = False
     highest_limit: int | None = None
     other_tools: bool = False  # It has real tools too, and a call to one is not an answer.
+    takes_another_tool: bool = False  # Ours can be offered beside them.
     runs_tools: bool = False  # The caller runs such a call, so it ends the loop.
     can_be_asked: bool = True  # False for a parser, which is only handed a reply.
-    own_format: bool = False  # The caller has bound a format of their own, and it stays.
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,9 +38,7 @@ class Request:
     instructions: str = ""
     turns: tuple[Turn, ...] = ()
     limit: int | None = None  # None leaves the model's own.
-    wants_usage: bool = (
-        True  # Some servers report a stream's usage only if asked, and some reject the asking.
-    )
+    wants_usage: bool = True  # Some servers report a stream's usage only if asked. Some reject the asking.
 
 
 class Channel(Protocol):

@@ -12,6 +12,7 @@ from shield_core._read.reader import Reader
 from shield_core._records.attempts import Attempt, Attempts
 from shield_core._records.errors import ERROR_FOR, ShieldError
 from shield_core._records.exchange import Reply, Turn
+from shield_core._records.usage import Usage
 from shield_core._records.verdict import FailureKind
 from shield_core._watch.events import Event, EventName, event_about
 
@@ -50,8 +51,8 @@ class Outcome:
 @dataclass
 class Ledger:
     reader: Reader
-    model_name: str
-    session_id: str | None
+    model_name: str = ""
+    session_id: str | None = None
     attempts: list[Attempt] = field(default_factory=list)
     turns: list[Turn] = field(default_factory=list)
     last: Reply = field(default_factory=lambda: Reply(""))
@@ -65,10 +66,11 @@ class Ledger:
         )
         self.last = reply
 
-    def amend(self, reading: Reading) -> None:
-        self.attempts[-1] = replace(self.attempts[-1], error=self.reader.failure(reading))
+    @property
+    def usage(self) -> Usage:
+        return Attempts(self.attempts).usage
 
-    def carry_on(self, turns: list[Turn], feedback: str | None = None) -> None:
+    def carry_on(self, turns: tuple[Turn, ...], feedback: str | None) -> None:
         """Note what follows the last reply. `turns` begins with that reply."""
         self.turns += turns
         self.attempts[-1] = replace(self.attempts[-1], feedback=feedback)
@@ -79,10 +81,10 @@ class Ledger:
             name,
             self.reader,
             reading,
-            attempt=len(self.attempts) - is_answered,
+            attempt=len(self.attempts) - 1 if is_answered else len(self.attempts),
             route=route,
             session_id=self.session_id,
-            usage=Attempts(self.attempts).usage,
+            usage=self.usage,
             repair_tokens=Attempts(self.attempts[1:]).usage.total_tokens,
             model=self.model_name,
             exception=exception,
@@ -94,7 +96,7 @@ class Ledger:
         failure = self.reader.failure(reading)
         if failure is None:
             return Outcome(reading.value, reading.json, None, attempts, turns, self.last)
-        calls = f"{len(attempts)} call{'s' * (len(attempts) > 1)}"
+        calls = "1 call" if len(attempts) == 1 else f"{len(attempts)} calls"
         lines = [f"No valid {self.reader.contract.title or 'value'} after {calls} ({failure.kind}):"]
         lines.append(issue_lines(failure.issues))
         is_prose = failure.kind in (FailureKind.REFUSAL, FailureKind.NO_JSON) and self.last.text.strip()

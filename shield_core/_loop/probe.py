@@ -2,11 +2,13 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
+from typing import get_args
 
 from shield_core._extract.decode import shorten
-from shield_core._loop.channel import Channel, Model, Request
+from shield_core._loop.channel import Model, Request
+from shield_core._loop.drivers import Run
 from shield_core._loop.replies import read_reply
-from shield_core._loop.routes import INSTRUCTED
+from shield_core._loop.routes import INSTRUCTED, sendable_routes
 from shield_core._prompt.brief import Brief
 from shield_core._providers.rejections import rejection
 from shield_core._providers.wire import wire_schema
@@ -16,15 +18,12 @@ from shield_core._records.exchange import Reply
 from shield_core._records.options import Route, Settings
 from shield_core._records.verdict import FailureKind
 
-# The prompt invites a sentence, so that JSON in reply is the route's doing.
-PROMPT = "How many legs does a spider have? Answer in a full sentence."
 _SCHEMA = {
     "title": "Legs",
     "type": "object",
     "properties": {"count": {"type": "integer"}},
     "required": ["count"],
 }
-_ROUTES: tuple[Route, ...] = ("native", "tool", "json_mode", "text")
 _WORKS = "works"
 
 
@@ -47,24 +46,33 @@ class ProbeReport:
         return html.table(("route", self.model), self.findings.items())
 
 
-def _flow(model: Model, report: ProbeReport) -> Generator[Request, Reply | Exception, None]:
-    reader = Reader(_SCHEMA, Settings())
-    for route in _ROUTES:
-        if route not in model.sendable:
-            report.findings[route] = "not offered by this client"
-            continue
-        instructions = Brief(reader).instructions() if route in INSTRUCTED else ""
-        answer = yield Request(route, wire_schema(reader.contract), instructions)
-        if isinstance(answer, Reply):
-            report.findings[route] = _finding(route, answer, reader)
-        elif rejection(answer):
-            report.findings[route] = f"rejected: {shorten(str(answer), 200)}"
-        else:
-            raise answer
+class Probe(Run[ProbeReport]):
+    # It invites a sentence, so that JSON in reply is the route's doing.
+    PROMPT = "How many legs does a spider have? Answer in a full sentence."
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def flow(self) -> Generator[Request, Reply, ProbeReport]:
+        reader, findings = Reader(_SCHEMA, Settings()), dict[str, str]()
+        for route in get_args(Route):
+            if route not in sendable_routes(self._model):
+                findings[route] = "not offered by this client"
+                continue
+            instructions = Brief(reader).instructions() if route in INSTRUCTED else ""
+            try:
+                reply = yield Request(route, wire_schema(reader.contract), instructions)
+            except Exception as error:
+                if not rejection(error):
+                    raise
+                findings[route] = f"rejected: {shorten(str(error), 200)}"
+            else:
+                findings[route] = _finding(route, reply, reader)
+        return ProbeReport(self._model.name, findings)
 
 
 def _finding(route: Route, reply: Reply, reader: Reader) -> str:
-    reading = read_reply(reader, reader.judge(), reply)
+    reading = read_reply(reader, reply, reader.judge())
     if reading.kind in (FailureKind.TRUNCATED, FailureKind.REFUSAL) or (reading.kind and route == "text"):
         return f"failed: {reading.kind}"
     needed_repair = any(repair.code != "reasoning" for repair in reading.repairs)
@@ -75,32 +83,3 @@ def _finding(route: Route, reply: Reply, reader: Reader) -> str:
         "text": True,
     }
     return _WORKS if kept_promise[route] else "ignored"
-
-
-def probe(model: Model, channel: Channel) -> ProbeReport:
-    flow = _flow(model, report := ProbeReport(model.name, {}))
-    request = next(flow, None)
-    while request:
-        try:
-            request = _send(flow, channel.call(request))
-        except Exception as error:
-            request = _send(flow, error)
-    return report
-
-
-async def aprobe(model: Model, channel: Channel) -> ProbeReport:
-    flow = _flow(model, report := ProbeReport(model.name, {}))
-    request = next(flow, None)
-    while request:
-        try:
-            request = _send(flow, await channel.acall(request))
-        except Exception as error:
-            request = _send(flow, error)
-    return report
-
-
-def _send(flow: Generator[Request, Reply | Exception, None], answer: Reply | Exception) -> Request | None:
-    try:
-        return flow.send(answer)
-    except StopIteration:
-        return None

@@ -9,13 +9,11 @@ from shield_core._prompt.feedback import is_object
 from shield_core._providers.finish import classify
 from shield_core._read.judge import Judge, Reading
 from shield_core._read.reader import Reader, unfinished
-from shield_core._records.exchange import Reply
+from shield_core._records.exchange import Finish, Reply
 from shield_core._records.verdict import FailureKind, Unreadable
 
-_ANY_JSON = Judge(contract_for(None))
 
-
-def read_reply(reader: Reader, judge: Judge, reply: Reply) -> Reading:
+def read_reply(reader: Reader, reply: Reply, judge: Judge) -> Reading:
     finish = classify(reply.finish_reason)
     if failed := unfinished(finish):
         return failed
@@ -24,12 +22,9 @@ def read_reply(reader: Reader, judge: Judge, reply: Reply) -> Reading:
     if any(other.json is None or not same(other.data, first.data) for other in others):
         message = "The reply holds several different answers. Give exactly one."
         return Reading.failed(Unreadable(FailureKind.AMBIGUOUS, message))
-    # Arguments that hold no JSON are broken ones, not a refusal.
-    return (
-        replace(first, kind=FailureKind.SYNTAX)
-        if reply.calls and first.kind is FailureKind.NO_JSON
-        else first
-    )
+    if reply.calls and first.kind is FailureKind.NO_JSON:  # Such arguments are broken, not a refusal.
+        return replace(first, kind=FailureKind.SYNTAX)
+    return first
 
 
 def read_real_call(reply: Reply, *, is_welcome: bool) -> Reading:
@@ -45,10 +40,22 @@ def read_real_call(reply: Reply, *, is_welcome: bool) -> Reading:
     return Reading()
 
 
-def read_parts(reader: Reader, reply: Reply, patch: Patch, wrapper: str | None = None) -> Reading:
+def read_merged(reader: Reader, patch: Patch, reply: Reply, judge: Judge) -> Reading:
+    """The value with the reply's parts merged in, and judged as a whole."""
+    merged = read_parts(reader, patch, reply, judge)
+    if merged.json is None:
+        return merged
+    whole = reader.read(merged.json, Finish.STOP, replace(judge, wrapper=None))
+    return replace(whole, repairs=merged.repairs)
+
+
+def read_parts(reader: Reader, patch: Patch, reply: Reply, judge: Judge) -> Reading:
     """The value with the reply's parts merged in, not yet validated."""
-    is_a_field = any(path[0] == wrapper for path in patch.paths)
-    answer = read_reply(reader, replace(_ANY_JSON, wrapper=None if is_a_field else wrapper), reply)
+    is_a_field = any(path[0] == judge.wrapper for path in patch.paths)
+    any_json = Judge(
+        contract_for(None), wrapper=None if is_a_field else judge.wrapper, believes=judge.believes
+    )
+    answer = read_reply(reader, reply, any_json)
     if answer.kind or answer.json is None:
         return answer
     if (merged := patch.merged(answer.json, reader.contract.shape)) is None:

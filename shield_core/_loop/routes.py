@@ -4,6 +4,7 @@ import math
 import time
 import weakref
 from dataclasses import dataclass
+from typing import Literal
 
 from shield_core._checks.contract import Contract
 from shield_core._loop.channel import Model
@@ -30,29 +31,46 @@ class _Lesson:
 _lessons: dict[int, weakref.WeakKeyDictionary[Contract, _Lesson]] = {}
 
 
-def usable_routes(model: Model, contract: Contract, wanted: str) -> list[Route]:
-    distorts = model.closes_objects and wire_schema(contract).has_open_keys
-    if model.own_format:
-        return list(model.sendable)
+def sendable_routes(model: Model) -> list[Route]:
+    if model.own_route:
+        return [model.own_route]
+    if model.other_tools and not model.takes_another_tool:  # The tool route would replace them.
+        return [route for route in model.vendor.routes if route in ("native", "text")]
+    return list(model.vendor.routes)
+
+
+def usable_routes(model: Model, contract: Contract, wanted: Literal["auto"] | Route) -> list[Route]:
+    """The routes that a call may take, best first."""
+    sendable = sendable_routes(model)
+    distorts = model.vendor.closes_objects and wire_schema(contract).has_open_keys
+    if model.own_route:
+        return sendable
     if wanted == "auto":
-        unfit = {*model.ruled_out, *(["native"] if distorts else [])}
-        return [route for route in model.sendable if route not in unfit] if contract.json_schema else ["text"]
+        unfit = _ruled_out(model) | ({"native"} if distorts else set())
+        return [route for route in sendable if route not in unfit] if contract.json_schema else ["text"]
     if wanted == "native" and distorts:
         raise ValueError(
             f"The native route of {model.name} would leave this schema's open-ended objects empty. "
             "Use route='tool' or route='auto'."
         )
-    if chosen := [route for route in model.sendable if route == wanted]:
-        return chosen
-    raise ValueError(
-        f"{model.name or 'This model'} has no {wanted!r} route. It has: {', '.join(model.sendable)}."
-    )
+    if wanted not in sendable:
+        raise ValueError(
+            f"{model.name or 'This model'} has no {wanted!r} route. It has: {', '.join(sendable)}."
+        )
+    return [wanted]
+
+
+def _ruled_out(model: Model) -> set[Route]:
+    supports = dict(model.supports)
+    if model.other_tools:  # Under a format that it is not known to combine with tools, it cannot call them.
+        supports = {"native": False, **supports, "json_mode": False}
+    return {route for route, is_supported in supports.items() if not is_supported}
 
 
 class Ladder:
     """One call's way down the routes."""
 
-    def __init__(self, model: Model, contract: Contract, wanted: str) -> None:
+    def __init__(self, model: Model, contract: Contract, wanted: Literal["auto"] | Route) -> None:
         self._model, self._contract, self._is_auto = model, contract, wanted == "auto"
         self._routes = usable_routes(model, contract, wanted)
         self._always_instructs = self._has_learned = False

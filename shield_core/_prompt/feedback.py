@@ -24,7 +24,7 @@ def issue_lines(issues: Sequence[Issue]) -> str:
             break
         lines.append(line)
     if left_out := len(issues) - len(lines):
-        lines.append(f"({left_out} more issue{'s' * (left_out > 1)} left out)")
+        lines.append(f"({left_out} more {'issue' if left_out == 1 else 'issues'} left out)")
     return "\n".join(lines)
 
 
@@ -39,19 +39,19 @@ def without_feedback(message: str) -> str:
     return "" if _OPENING.match(message) else message
 
 
-def as_text(reply: Reply) -> list[Turn]:
+def as_text(reply: Reply) -> tuple[Turn, ...]:
     """The reply as a plain assistant turn. Providers reject an empty one."""
     content = reply.content.encode(errors="replace").decode()
-    return [Turn("assistant", content)] if content.strip() else []
+    return (Turn("assistant", content),) if content.strip() else ()
 
 
-def repair_turns(reply: Reply, message: str) -> list[Turn]:
+def repair_turns(reply: Reply, message: str) -> tuple[Turn, ...]:
     """The reply and the feedback. Calls are replayed only if every client can resend and pair them."""
     ids = {call.id for call in reply.calls if call.id and is_object(call.arguments)}
     if reply.calls and len(ids) == len(reply.calls):
         results = (Turn("tool", message, answers=call) for call in reply.calls)
-        return [Turn("assistant", reply.text, replay=reply), *results]
-    return [*as_text(reply), Turn("user", message)]
+        return Turn("assistant", reply.text, replay=reply), *results
+    return *as_text(reply), Turn("user", message)
 
 
 def is_object(arguments: str) -> bool:

@@ -41,6 +41,9 @@ class WireSchema:
         """Whether a call is to our tool. Models do not always keep a name's letter case."""
         return tool_name.casefold() == self.name.casefold()
 
+    def tool(self) -> dict[str, Any]:
+        return {"type": "function", "function": self.function()}
+
     def function(self) -> dict[str, Any]:
         return {"name": self.name, "description": self.description, "parameters": copy.deepcopy(self.schema)}
 

@@ -1,8 +1,9 @@
 """A model's reply and the turns that answer it, in words that belong to no framework."""
 
+import json
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from shield_core._records.usage import Usage
 
@@ -23,6 +24,13 @@ class ToolCall:
     id: str
     name: str
     arguments: str
+    is_parsed: bool = False  # The client gave data, so `arguments` is not as the model spelled it.
+
+    @classmethod
+    def of(cls, id: str | None, name: str | None, arguments: object) -> Self:
+        if isinstance(arguments, str):
+            return cls(id or "", name or "", arguments)
+        return cls(id or "", name or "", json.dumps(arguments, ensure_ascii=False), is_parsed=True)
 
 
 @dataclass(frozen=True, slots=True)

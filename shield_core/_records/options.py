@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cache
-from inspect import iscoroutinefunction
-from typing import Annotated, Any, Literal
+from inspect import cleandoc, iscoroutinefunction
+from typing import Annotated, Any, Literal, TypeVar
 
 from annotated_types import Ge
 from pydantic import TypeAdapter
@@ -13,31 +13,84 @@ from typing_extensions import TypedDict
 
 Route = Literal["native", "tool", "json_mode", "text"]
 Listener = Callable[[Any], object]
+Documented = TypeVar("Documented")
 
 
 class Options(TypedDict, total=False):
-    """The keyword options. docs/options.md says what each one does."""
+    """The keyword options, which are the same at every entry point.
 
+    Options:
+        max_repairs: How many answered calls may follow the first. Default 2.
+        route: How the form is asked for: "native", "tool", "json_mode", "text", or by default "auto".
+        strict: By default "42" for an integer goes back to the model. False coerces it.
+        include_previous_output: False keeps all of a reply out of re-asks, error texts, logs and displays.
+        repair_strategy: Ask again for the whole "reply", or the failed "fields". Default "auto".
+        retry_no_json: True asks again after a reply that holds no JSON.
+        close_brackets: When to add missing closers: "never", "always", or by default "on_stop".
+        max_output_tokens: The ceiling when the limit is doubled after a cut reply. Default none.
+        split_calls: How many calls may get a value in parts, if it does not fit one reply. Default 0.
+        token_budget: No further call starts once this many tokens are spent. Default none.
+        instructions: False adds no instructions, for a prompt that already describes the format.
+        schema_style: How the prompt shows the schema: "json_schema", or by default "compact".
+        example: The instance that the prompt shows, or False for none. By default it is generated.
+        grounded: True demands that every free string and number occurs in the source.
+        source: The text that the values are taken from. By default, the input.
+        context: Passed to Pydantic's validators.
+        session_id: Copied to each event.
+        partials: True streams `Partial` snapshots before the value.
+        on_event: A function, or several, to call with each `Event`.
+        enabled: False makes one plain call, and returns its output unread.
+    """
+
+    # Editors show the text under a field, and help() shows only the text above. A test keeps them equal.
     max_repairs: Annotated[int, Ge(0)]
+    """How many answered calls may follow the first. Default 2."""
     route: Literal["auto"] | Route
+    """How the form is asked for: "native", "tool", "json_mode", "text", or by default "auto"."""
     strict: bool
+    """By default "42" for an integer goes back to the model. False coerces it."""
     include_previous_output: bool
+    """False keeps all of a reply out of re-asks, error texts, logs and displays."""
     repair_strategy: Literal["auto", "reply", "fields"]
+    """Ask again for the whole "reply", or the failed "fields". Default "auto"."""
     retry_no_json: bool
+    """True asks again after a reply that holds no JSON."""
     close_brackets: Literal["on_stop", "never", "always"]
+    """When to add missing closers: "never", "always", or by default "on_stop"."""
     max_output_tokens: Annotated[int, Ge(1)] | None
+    """The ceiling when the limit is doubled after a cut reply. Default none."""
     split_calls: Annotated[int, Ge(0)]
+    """How many calls may get a value in parts, if it does not fit one reply. Default 0."""
     token_budget: Annotated[int, Ge(1)] | None
+    """No further call starts once this many tokens are spent. Default none."""
     instructions: bool
+    """False adds no instructions, for a prompt that already describes the format."""
     schema_style: Literal["compact", "json_schema"]
+    """How the prompt shows the schema: "json_schema", or by default "compact"."""
     example: Any
+    """The instance that the prompt shows, or False for none. By default it is generated."""
     grounded: bool
+    """True demands that every free string and number occurs in the source."""
     source: str | None
+    """The text that the values are taken from. By default, the input."""
     context: Any
+    """Passed to Pydantic's validators."""
     session_id: str | None
+    """Copied to each event."""
     partials: bool
+    """True streams `Partial` snapshots before the value."""
     on_event: Listener | Sequence[Listener] | None
+    """A function, or several, to call with each `Event`."""
     enabled: bool
+    """False makes one plain call, and returns its output unread."""
+
+
+def explains_options(entry_point: Documented) -> Documented:
+    """Add the options to what help() says of a function or a class."""
+    if entry_point.__doc__ and Options.__doc__:
+        _, _, options = cleandoc(Options.__doc__).partition("\n\n")
+        entry_point.__doc__ = f"{cleandoc(entry_point.__doc__)}\n\n{options}"
+    return entry_point
 
 
 @dataclass(frozen=True)
@@ -77,9 +130,8 @@ def settings_from(options: Mapping[str, Any]) -> Settings:
     if not options:
         return _DEFAULTS
     for name in options.keys() - Options.__optional_keys__:
-        hint = "".join(
-            f" Did you mean {near!r}?" for near in get_close_matches(name, Options.__optional_keys__, 1)
-        )
+        near = get_close_matches(name, Options.__optional_keys__, 1)
+        hint = f" Did you mean {near[0]!r}?" if near else ""
         raise TypeError(f"Unknown option {name!r}.{hint}")
     _checker().validate_python(dict(options), strict=True)
     settings = Settings(**options)

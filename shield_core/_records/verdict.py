@@ -1,5 +1,6 @@
 """What reading one reply comes to: a value and its repairs, or a failure and its issues."""
 
+import json
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Generic, TypeVar
@@ -8,6 +9,8 @@ from shield_core._records import html
 
 T = TypeVar("T")
 Path = tuple[str | int, ...]
+
+_ESCAPED_BREAKS = {ord(each): json.dumps(each)[1:-1] for each in "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"}
 
 
 class FailureKind(StrEnum):
@@ -30,7 +33,8 @@ class Issue:
     message: str
 
     def __str__(self) -> str:
-        return f"{self.path or '(root)'}: {self.message}"
+        # A key or a validator's message may hold a line break, which would read as another issue.
+        return f"{self.path or '(root)'}: {self.message}".translate(_ESCAPED_BREAKS)
 
 
 @dataclass(frozen=True, slots=True)

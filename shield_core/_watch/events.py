@@ -1,7 +1,6 @@
 """Events, and their delivery to listeners and the log. No event holds model output."""
 
 import logging
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from shield_core._read.reader import Reader
 from shield_core._records.options import Listener
 from shield_core._records.usage import Usage
 from shield_core._records.verdict import FailureKind, pointer
+from shield_core._watch.warn import warn
 
 EventName = Literal["repair.attempt", "repair.success", "repair.failed"]
 
@@ -88,4 +88,4 @@ def only_warning() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        warnings.warn(f"An Output Shield event listener raised {error!r}", RuntimeWarning, stacklevel=3)
+        warn(f"An Output Shield event listener raised {error!r}", RuntimeWarning, error)

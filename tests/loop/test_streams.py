@@ -1,9 +1,12 @@
 import asyncio
 import gc
 import json
+from contextlib import aclosing, closing
 from typing import Annotated
 
 import pytest
+from langchain_core.messages import AIMessageChunk
+from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.runnables import Runnable
 from pydantic import AfterValidator, BaseModel, Field
 
@@ -130,3 +133,26 @@ def test_async_twin_closes_it_too(server, any_model, how):
         return await asyncio.to_thread(server.hung_up.wait, 2)
 
     assert RUNNER.run(give_up())
+
+
+@pytest.mark.parametrize("mode", ["stream", "astream"])
+def test_abandoning_leaves_the_applications_generator_open(mode):
+    feed = (piece for piece in ['{"vendor": "A', "c", "m", "e"])
+
+    class Relay(ScriptedChatModel):
+        def _stream(self, *args, **kwargs):
+            for piece in feed:
+                yield ChatGenerationChunk(message=AIMessageChunk(content=piece))
+
+    wrapper = wrap(Relay([]), partials=True)
+
+    async def give_up():
+        async with aclosing(wrapper.astream("go")) as stream:
+            await anext(stream)
+
+    if mode == "astream":
+        RUNNER.run(give_up())
+    else:
+        with closing(wrapper.stream("go")) as stream:
+            next(stream)
+    assert list(feed) == ["c", "m", "e"]

@@ -1,0 +1,90 @@
+"""What the channels of both frameworks do alike."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any, Protocol
+
+from shield_core._adapter import hangup
+from shield_core._loop.channel import Request
+from shield_core._providers.bodies import reply_in
+from shield_core._records.exchange import Delta, Reply
+
+
+class Gatherer(Protocol):
+    """Builds one reply from a framework's chunks."""
+
+    def add(self, chunk: Any) -> Delta: ...
+    def reply(self) -> Reply: ...
+
+
+class BaseChannel:
+    """A subclass gets its framework's output. This class reads it, and sees that streams end."""
+
+    def to_reply(self, output: Any) -> Reply:
+        raise NotImplementedError
+
+    def gatherer(self) -> Gatherer:
+        raise NotImplementedError
+
+    def invoke(self, request: Request) -> Any:
+        raise NotImplementedError
+
+    async def ainvoke(self, request: Request) -> Any:
+        return self.invoke(request)
+
+    def chunks(self, request: Request) -> Iterator[Any]:
+        raise NotImplementedError
+
+    async def achunks(self, request: Request) -> AsyncIterator[Any]:
+        raise NotImplementedError
+
+    def http_client(self, *, is_async: bool) -> Any:
+        """The httpx client that the provider's SDK sends with, if it is known."""
+
+    def call(self, request: Request) -> Reply:
+        try:
+            return self.to_reply(self.invoke(request))
+        except Exception as error:
+            return _reply_or_raise(error)
+
+    async def acall(self, request: Request) -> Reply:
+        try:
+            return self.to_reply(await self.ainvoke(request))
+        except Exception as error:
+            return _reply_or_raise(error)
+
+    def stream(self, request: Request) -> Generator[Delta | Reply, None, None]:
+        gatherer = self.gatherer()
+
+        def deltas() -> Generator[Delta, None, None]:
+            yield from map(gatherer.add, self.chunks(request))
+
+        try:
+            yield from hangup.read(deltas(), self.http_client(is_async=False))
+            reply = gatherer.reply()
+        except Exception as error:
+            reply = _reply_or_raise(error, gatherer)
+        yield reply
+
+    async def astream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
+        gatherer = self.gatherer()
+
+        async def deltas() -> AsyncGenerator[Delta, None]:
+            async for chunk in await self.achunks(request):
+                yield gatherer.add(chunk)
+
+        try:
+            async with aclosing(hangup.aread(deltas(), self.http_client(is_async=True))) as pieces:
+                async for piece in pieces:
+                    yield piece
+            reply = gatherer.reply()
+        except Exception as error:
+            reply = _reply_or_raise(error, gatherer)
+        yield reply
+
+
+def _reply_or_raise(error: Exception, gatherer: Gatherer | None = None) -> Reply:
+    if (reply := reply_in(error)) is None:
+        raise error
+    return replace(reply, usage=gatherer.reply().usage) if gatherer and reply.usage.partial else reply

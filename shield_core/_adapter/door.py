@@ -1,0 +1,108 @@
+"""Setting up calls: whether the loop runs at all, with which options, and on which route."""
+
+from collections.abc import Generator, Iterable, Mapping
+from typing import Any
+
+from shield_core._loop.channel import Model, Request
+from shield_core._loop.drivers import Run
+from shield_core._loop.ledger import Ledger, Outcome
+from shield_core._loop.loop import Call
+from shield_core._loop.routes import sendable_routes, usable_routes
+from shield_core._prompt.brief import Brief
+from shield_core._prompt.compact import as_json
+from shield_core._prompt.example import example_for
+from shield_core._prompt.feedback import without_feedback
+from shield_core._providers.limits import CHARACTERS_PER_TOKEN
+from shield_core._providers.wire import wire_schema
+from shield_core._read.judge import Reading
+from shield_core._read.reader import Reader
+from shield_core._records.exchange import Reply
+from shield_core._records.options import Route, settings_from
+from shield_core._watch.warn import warn
+
+PER_CALL = ("context", "session_id", "source")
+_NO_MODEL = Model(own_route="text", can_be_asked=False)
+
+
+class Door:
+    """A schema with its options. Each entry point holds one, and begins its calls here."""
+
+    def __init__(self, schema: Any, options: Mapping[str, Any], model: Model | None = None) -> None:
+        """Raise now for whatever would spoil every call, and given a `model`, for what would with that."""
+        self._brief = Brief(Reader(schema, settings_from(options)))
+        settings, contract = self._brief.settings, self._brief.contract
+        self.schema, self.title, self.is_enabled = schema, contract.title, settings.enabled
+        self.adds_instructions = settings.enabled and settings.instructions
+        if model and self.is_enabled:
+            usable_routes(model, contract, settings.route)
+            self._warn_of_small_limit(model)
+
+    @property
+    def value_type(self) -> Any:
+        return Any if self.schema is None or isinstance(self.schema, dict) else self.schema
+
+    def instructions(self) -> str:
+        return self._brief.instructions()
+
+    def is_answer_tool(self, name: str) -> bool:
+        return wire_schema(self._brief.contract).is_named(name)
+
+    def begin(
+        self, model: Model = _NO_MODEL, inputs: Iterable[str] = (), options: Mapping[str, Any] | None = None
+    ) -> Run[Outcome]:
+        """One call. `inputs` are the texts of the caller's messages, and `options` hold for it alone."""
+        settings, options = self._brief.settings, options or {}
+        if not self.is_enabled:
+            return _PlainCall(self._brief.reader)
+        source = options.get("source") or settings.source or "\n".join(map(without_feedback, inputs))
+        if not isinstance(source, str):
+            raise TypeError(f"source must be a str, not {type(source).__name__}.")
+        judge = self._brief.judge(options.get("context"), source)
+        return Call(self._brief, model, judge, options.get("session_id") or settings.session_id)
+
+    def _warn_of_small_limit(self, model: Model) -> None:
+        example = example_for(self._brief.contract)
+        smallest = example.data if example else dict.fromkeys(self._brief.contract.names, "value")
+        expected = len(as_json(smallest)) // CHARACTERS_PER_TOKEN
+        if model.limit and model.limit < 2 * expected:
+            warn(
+                f"The output limit of {model.limit} tokens is too small for {self.title or 'this schema'}: "
+                f"even a short value takes about {expected}. Set the limit to twice the size that you expect."
+            )
+
+
+class _PlainCall(Run[Outcome]):
+    """One request, whose reply is not read."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+
+    def flow(self) -> Generator[Request, Reply, Outcome]:
+        reply = yield Request("text", wire_schema(self._reader.contract))
+        ledger = Ledger(self._reader)
+        ledger.record("text", reply, Reading())
+        return ledger.outcome(Reading(value=reply.text))
+
+
+def is_enabled(options: Mapping[str, Any]) -> bool:
+    """For an entry point that has no schema yet. It raises for a faulty option."""
+    return settings_from(options).enabled
+
+
+def preferring(route: Route | None, model: Model) -> dict[str, Any]:
+    """The options that ask for `route`, if the model has it."""
+    return {"route": route} if route in sendable_routes(model) else {}
+
+
+def call_options(kwargs: dict[str, Any], shared: Mapping[str, Any]) -> dict[str, Any]:
+    """Take a call's own options out of `kwargs`. In `shared`, the application keeps its own values too."""
+    options = {name: shared[name] for name in PER_CALL if name in shared}
+    if not isinstance(options.get("source", ""), str):
+        del options["source"]
+    return options | {name: kwargs.pop(name) for name in PER_CALL if name in kwargs}
+
+
+def migrate_parser(state: dict[str, Any]) -> None:
+    """A parser that was pickled in format 1 holds a reader where it now has a door."""
+    if reader := state.pop("_reader", None):
+        state["_door"] = Door(reader.schema, vars(reader.settings))

@@ -1,0 +1,97 @@
+"""Sending one question to one model, stepping down routes for as long as the server rejects them."""
+
+from collections.abc import Generator
+
+from shield_core._loop.channel import Model, Request
+from shield_core._loop.question import Answer, Question
+from shield_core._loop.routes import Ladder
+from shield_core._prompt.brief import Brief
+from shield_core._prompt.instructions import instructions_for, nothing_here
+from shield_core._providers.rejections import Rejection, rejection, rejects_usage_option
+from shield_core._providers.wire import WRAPPER_KEY, to_wire, wire_schema
+from shield_core._records.exchange import Finish, Reply
+from shield_core._records.verdict import FailureKind
+from shield_core._schema.shape import Shape
+
+
+class LimitRejected(Exception):
+    """The server will not take the question's output limit."""
+
+
+class Asker:
+    def __init__(self, brief: Brief, model: Model) -> None:
+        self._brief, self._model = brief, model
+        self._ladder = Ladder(model, brief.contract, brief.settings.route)
+        self._accepted_limit: int | None = None
+        self._wants_usage = True
+
+    @property
+    def route(self) -> str:
+        return self._ladder.route
+
+    @property
+    def wrapper(self) -> str | None:
+        """The key that the answer goes under, on a route that needs an object at the root."""
+        contract = self._brief.contract
+        if self._model.own_route or self.route == "text":
+            return None
+        if self.route == "json_mode":  # It promises an object, and asks for no particular one.
+            return WRAPPER_KEY if contract.types and "object" not in contract.types else None
+        return WRAPPER_KEY if wire_schema(contract).wrapped else None
+
+    def ask(self, question: Question) -> Generator[Request, Reply, Reply]:
+        """The provider's errors are thrown in. Each rejection uses up a route, or the asking for usage."""
+        rejected: list[Exception] = []
+        while True:
+            try:
+                reply = yield self._request(question)
+            except Exception as error:
+                if self._wants_usage and rejects_usage_option(error):
+                    self._wants_usage = False
+                    continue
+                if not (refused := rejection(error)):
+                    raise
+                rejected.append(error)
+            else:
+                self._accepted_limit = question.limit
+                return reply
+            if refused is Rejection.LASTING and question.limit != self._accepted_limit:
+                raise LimitRejected
+            if not self._ladder.step_down(refused):
+                raise rejected[0]
+
+    def hear(self, answer: Answer) -> None:
+        """Call with each answer."""
+        if answer.reading.kind not in (FailureKind.NO_JSON, FailureKind.REFUSAL):
+            self._ladder.remember()
+
+    def reconsider(self, last: Answer) -> None:
+        """Call before each further question, since the server may have ignored the route."""
+        if last.was_uninstructed and last.finish is not Finish.LIMIT:
+            self._ladder.check_promise(last.reply, last.reading)
+
+    def withholds_instructions(self, question: Question) -> bool:
+        # Feedback always comes with them: the server may be enforcing a schema that the model never saw.
+        return self._brief.settings.instructions and not (self._ladder.instructs or question.turns)
+
+    def _request(self, question: Question) -> Request:
+        contract, settings = self._brief.contract, self._brief.settings
+        wire = wire_schema(contract)
+        if question.patch:
+            # The parts' schema stands in for the whole, with no example: a struggling model would copy it.
+            schema = question.patch.schema(contract.public_shape)
+            wire = to_wire(schema, contract.title)
+            instructions = instructions_for(Shape(schema), settings.schema_style)
+        elif not self.withholds_instructions(question):
+            instructions = self._brief.instructions(self.wrapper)
+        elif self._model.vendor.hides_schema and self.route == "native":
+            # The shape is enforced, so an example could only be copied.
+            instructions = instructions_for(
+                contract.public_shape, settings.schema_style, wrapper=self.wrapper
+            )
+        else:
+            instructions = nothing_here(contract.public_shape, self.wrapper)
+        instructions = instructions if settings.instructions else ""
+        return Request(
+            self._ladder.route, wire, instructions, question.turns, question.limit, self._wants_usage
+        )

@@ -1,0 +1,63 @@
+"""After a faulty reply: say what is wrong with it, and ask for all of it again."""
+
+from functools import partial
+
+from shield_core._loop.question import Answer, Plan, Question, Task
+from shield_core._loop.replies import read_reply
+from shield_core._prompt.feedback import WHOLE_VALUE, as_text, feedback, repair_turns
+from shield_core._records.exchange import Finish, Turn
+from shield_core._records.verdict import FailureKind, Flaw
+
+
+def applies(task: Task, answer: Answer) -> bool:
+    if answer.reading.kind is FailureKind.NO_JSON:
+        return task.reader.settings.retry_no_json
+    return answer.finish is not Finish.LIMIT  # Under the same limit it would be cut at the same place.
+
+
+def plan(task: Task, answer: Answer) -> Plan:
+    return (yield complaint(task, answer, WHOLE_VALUE))
+
+
+def complaint(task: Task, answer: Answer, request: str, *, shown: str | None = None) -> Question:
+    """The issues with `answer`, and then `request`. `shown` stands in for the reply in the conversation."""
+    reader, reply, reading = task.reader, answer.reply, answer.reading
+    flaws, repeats = standing_flaws(answer), times_asked(answer)
+    issues = [reader.issue(flaw) for flaw in dict.fromkeys((*reading.flaws, *flaws))]
+    message = feedback(issues, request, repeats)
+    if patch := answer.question.patch:  # The reply was only a part, and the issues are about the whole.
+        shown = shown or reading.json or patch.json
+
+    turns: tuple[Turn, ...]
+    if not reader.settings.include_previous_output:
+        turns = (Turn("user", message),)
+    elif shown:
+        turns = Turn("assistant", shown), Turn("user", message)
+    elif answer.had_tools:
+        turns = repair_turns(reply, message)
+    else:
+        turns = *as_text(reply), Turn("user", message)
+    return Question(
+        partial(read_reply, reader),
+        turns,
+        limit=answer.question.limit,
+        cause=reading,
+        transcript=repair_turns(reply, message),
+        flaws=flaws,
+        repeats=repeats,
+    )
+
+
+def got_no_parts(answer: Answer) -> bool:
+    return answer.question.patch is not None and answer.reading.json is None
+
+
+def standing_flaws(answer: Answer) -> tuple[Flaw, ...]:
+    return answer.question.flaws if got_no_parts(answer) else tuple(answer.reading.flaws)
+
+
+def times_asked(answer: Answer) -> int:
+    """How often the model has already been told of these very flaws."""
+    now = {(flaw.path, flaw.message) for flaw in standing_flaws(answer)}
+    before = {(flaw.path, flaw.message) for flaw in answer.question.flaws}
+    return answer.question.repeats + 1 if now == before else 0

@@ -1,0 +1,33 @@
+"""The output token limit, under each name that a client has for it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "num_predict")
+CHARACTERS_PER_TOKEN = 4
+_NESTED = ("options", "extra_body", "model_kwargs", "additional_kwargs")
+
+
+def field_for_limit(fields: Mapping[str, Any]) -> str | None:
+    """The client's own field for a limit, whether it is set or not."""
+    return next((name for name in LIMIT_NAMES if name in fields), None)
+
+
+def limit_in(*settings: Mapping[str, Any]) -> int | None:
+    """The first output limit in a client's settings, under any of its names."""
+    for each in settings:
+        for name, value in each.items():
+            if name in LIMIT_NAMES and isinstance(value, int) and value > 0:
+                return value
+            if name in _NESTED and value and (nested := limit_in(value)):
+                return nested
+    return None
+
+
+def with_limit(settings: Mapping[str, Any], limit: int) -> dict[str, Any]:
+    """The entries of `settings` that hold a limit, changed. Any one left behind might win on the wire."""
+    changed: dict[str, Any] = {name: limit for name in LIMIT_NAMES if settings.get(name) is not None}
+    for name in _NESTED:
+        if settings.get(name) and (inner := with_limit(settings[name], limit)):
+            changed[name] = {**settings[name], **inner}
+    return changed

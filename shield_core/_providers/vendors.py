@@ -1,0 +1,72 @@
+"""What each vendor's API takes and does, whichever client speaks to it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from shield_core._providers.wire import WireSchema
+from shield_core._records.options import Route
+
+Fields = dict[str, Any]
+_JSON_OBJECT = {"type": "json_object"}
+
+
+@dataclass(frozen=True)
+class Vendor:
+    routes: tuple[Route, ...] = ("native", "tool", "json_mode", "text")  # Best first.
+    # The fields of a request that select each route, for a client that passes them on as they are.
+    fields: Mapping[Route, Callable[[WireSchema], Fields]] = field(default_factory=dict)
+    closes_objects: bool = False  # Its native route forbids every key that the schema does not name.
+    hides_schema: bool = False  # Its native route enforces a schema that the model never sees.
+    parses_arguments: bool = False  # Even a streamed call's arguments are not as the model spelled them.
+
+
+def _anthropic_native(wire: WireSchema) -> Fields:
+    from anthropic import transform_schema  # Each client of theirs needs this package itself.
+
+    schema = transform_schema(wire.response_format()["json_schema"]["schema"])
+    return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
+
+
+def _anthropic_tool(wire: WireSchema) -> Fields:
+    tool = {"name": wire.name, "description": wire.description, "input_schema": wire.function()["parameters"]}
+    return {"tools": [tool], "tool_choice": {"type": "tool", "name": wire.name}}
+
+
+UNKNOWN = Vendor(("text",))
+OPENAI = Vendor(
+    fields={
+        "native": lambda wire: {"response_format": wire.response_format()},
+        "tool": lambda wire: {
+            "tools": [wire.tool()],
+            "tool_choice": {"type": "function", "function": {"name": wire.name}},
+        },
+        "json_mode": lambda wire: {"response_format": dict(_JSON_OBJECT)},
+    }
+)
+OPENAI_RESPONSES = Vendor(
+    fields={
+        "native": lambda wire: {
+            "text": {"format": {"type": "json_schema", **wire.response_format()["json_schema"]}}
+        },
+        "tool": lambda wire: {
+            "tools": [{"type": "function", "strict": False, **wire.function()}],
+            "tool_choice": {"type": "function", "name": wire.name},
+        },
+        "json_mode": lambda wire: {"text": {"format": dict(_JSON_OBJECT)}},
+    }
+)
+ANTHROPIC = Vendor(
+    ("native", "tool", "text"), {"native": _anthropic_native, "tool": _anthropic_tool}, closes_objects=True
+)
+BEDROCK = Vendor(("native", "tool", "text"), closes_objects=True)
+GEMINI = Vendor(parses_arguments=True)
+OLLAMA = Vendor(
+    fields={
+        "native": lambda wire: {"format": wire.response_format()["json_schema"]["schema"]},
+        "tool": lambda wire: {"tools": [wire.tool()]},
+        "json_mode": lambda wire: {"format": "json"},
+    },
+    hides_schema=True,
+    parses_arguments=True,
+)
