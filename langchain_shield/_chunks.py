@@ -22,7 +22,7 @@ class Gatherer:
             return Delta(chunk)
         if not isinstance(chunk, AIMessageChunk):  # The model does not stream.
             self._whole = reply = to_reply(chunk)
-            return Delta(reply.text, reply.calls[0].arguments if reply.calls else "")
+            return Delta(reply.text, reply.calls[0].arguments if reply.calls else "", bool(reply.calls))
         metadata = chunk.response_metadata
         has_more = chunk.tool_call_chunks or chunk.usage_metadata or chunk.additional_kwargs
         is_plain = not has_more and metadata.keys() <= {"model_provider"}
@@ -32,7 +32,8 @@ class Gatherer:
         self._keep_text()
         self._chunks.append(chunk)
         self._finish |= {key: metadata[key] for key in bodies.FINISH_PATHS if metadata.get(key)}
-        return Delta(str(chunk.text), "".join(call["args"] or "" for call in chunk.tool_call_chunks))
+        calls = chunk.tool_call_chunks
+        return Delta(str(chunk.text), "".join(call["args"] or "" for call in calls), bool(calls))
 
     def _keep_text(self) -> None:
         if self._text:

@@ -9,14 +9,17 @@ from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import (
     Runnable,
     RunnableBinding,
+    RunnableConfig,
     RunnableParallel,
     RunnableSequence,
     RunnableWithFallbacks,
 )
+from langchain_core.runnables.config import merge_configs
+from langchain_core.runnables.configurable import DynamicRunnable
 from langchain_core.runnables.retry import RunnableRetry
 
 from langchain_shield._providers import provider_of
-from shield_core._adapter import Model, Request, Route, limits, vendors
+from shield_core._adapter import Model, Request, Route, bodies, limits, vendors
 
 AnyRunnable = Runnable[Any, Any]
 
@@ -80,6 +83,21 @@ class Target:
     def with_kwargs(self, kwargs: dict[str, Any]) -> "Target":
         return replace(self, kwargs=self.kwargs | kwargs)
 
+    def configured(self, config: RunnableConfig) -> "Target":
+        """With the model that a call's config names, if the choice was left open."""
+        if not _is_configurable(self.model):
+            return self
+        model: Any = self.model
+        config = merge_configs(*(wrapper.config for wrapper in self.wrappers), config)
+        built = model.prepare(config)[0] if isinstance(model, DynamicRunnable) else model._model(config)
+        inner = Target.of(built).with_kwargs(self.kwargs)
+        return replace(inner, wrappers=(*inner.wrappers, *self.wrappers)).configured(config)
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The model's settings. Asking a configurable model for an attribute would build it too early."""
+        return vars(self.model) if isinstance(self.model, BaseLanguageModel) else {}
+
     @property
     def own_route(self) -> Route | None:
         """The route of a format that the caller has already bound."""
@@ -95,10 +113,13 @@ class Target:
         return "json_mode" if is_json_mode else "native"
 
     def describe(self, *, runs_tools: bool = False) -> Model:
-        model, provider = self.model, provider_of(self.model)
-        fields = vars(model) if isinstance(model, BaseLanguageModel) else {}
+        model, provider, fields = self.model, provider_of(self.model), self.fields
         profile = fields.get("profile") or {}
         vendor, supports = provider.vendor if provider else vendors.UNKNOWN, _declared_in(profile)
+        if provider and provider.address:
+            vendor = vendor.served_at(bodies.at(model, provider.address))
+        if _is_configurable(model):  # No route can be ruled out before a call names the model.
+            vendor = vendors.Vendor()
         if not provider and _binds_tools(model):
             vendor, supports = vendors.Vendor(("tool", "text")), {"tool": False, **supports}
         own_route = None if runs_tools else self.own_route
@@ -169,6 +190,11 @@ def _declared_in(profile: dict[str, Any]) -> dict[Route, bool]:
         "tool": False if profile.get("tool_choice") is False else profile.get("tool_calling"),
     }
     return {route: is_supported for route, is_supported in declared.items() if is_supported is not None}
+
+
+def _is_configurable(model: AnyRunnable) -> bool:
+    """`init_chat_model` is in a package that need not be installed, so its class goes by name."""
+    return isinstance(model, DynamicRunnable) or type(model).__name__ == "_ConfigurableModel"
 
 
 def _binds_tools(model: AnyRunnable) -> bool:

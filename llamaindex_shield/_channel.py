@@ -52,10 +52,11 @@ class LLMChannel(LlamaIndexChannel):
         provider, fields, metadata = self._provider, vars(self.llm), self.llm.metadata
         settings = (fields, self.kwargs) if provider.own_limit_wins else (self.kwargs, fields)
         limit = limits.limit_in(*settings)
+        vendor = provider.vendor.served_at(provider.address and bodies.at(self.llm, provider.address))
         return Model(
             name=metadata.model_name,
             handle=self.llm,
-            vendor=vendors.UNKNOWN if isinstance(self.prompt, str) else provider.vendor,
+            vendor=vendors.UNKNOWN if isinstance(self.prompt, str) else vendor,
             supports={"tool": metadata.is_function_calling_model},
             other_tools=bool(self.kwargs.get("tools")),
             limit=limit,

@@ -10,6 +10,7 @@ from shield_core._adapter import vendors
 class Provider:
     vendor: vendors.Vendor = vendors.UNKNOWN
     sdk_clients: tuple[str, str] | None = None  # Its attributes or methods for the sync and the async one.
+    address: str | None = None  # The path to its base URL, if it may be pointed at any vendor's server.
     stream_kwargs: dict[str, Any] = field(default_factory=dict)
     own_limit_wins: bool = False  # Over one in a call's kwargs.
     limit_option: str | None = None  # Its name in `additional_kwargs`, for a class with no field for it.
@@ -19,10 +20,11 @@ _BY_CLASS_NAME = {
     "OpenAI": Provider(
         vendors.OPENAI,
         ("_get_client", "_get_aclient"),
+        "api_base",
         stream_kwargs={"stream_options": {"include_usage": True}},
         own_limit_wins=True,
     ),
-    "OpenAIResponses": Provider(vendors.OPENAI_RESPONSES, ("_client", "_aclient")),
+    "OpenAIResponses": Provider(vendors.OPENAI_RESPONSES, ("_client", "_aclient"), "api_base"),
     "Anthropic": Provider(vendors.ANTHROPIC, ("_client", "_aclient")),
     "Ollama": Provider(vendors.OLLAMA, ("client", "async_client"), limit_option="num_predict"),
 }

@@ -93,7 +93,9 @@ class Gatherer:
         elif calls and not self._calls and bodies.at(raw, "message.tool_calls"):
             arguments = calls[0].arguments  # Ollama sends a call in one piece.
         self._calls = calls or self._calls
-        return Delta(self._text[-1], arguments)
+        opens_call = _first(raw, ("item.type", "content_block.type")) in ("function_call", "tool_use")
+        has_call = calls or arguments or opens_call or bodies.at(raw, "choices.0.delta.tool_calls")
+        return Delta(self._text[-1], arguments, bool(has_call))
 
     def reply(self) -> Reply:
         last, calls = to_reply(self._last), self._calls

@@ -58,7 +58,7 @@ class BaseChannel:
         gatherer = self.gatherer()
 
         def deltas() -> Generator[Delta, None, None]:
-            yield from map(gatherer.add, self.chunks(request))
+            yield from (_gathered(gatherer, chunk) for chunk in self.chunks(request))
 
         try:
             yield from hangup.read(deltas(), self.http_client(is_async=False))
@@ -72,7 +72,7 @@ class BaseChannel:
 
         async def deltas() -> AsyncGenerator[Delta, None]:
             async for chunk in await self.achunks(request):
-                yield gatherer.add(chunk)
+                yield _gathered(gatherer, chunk)
 
         try:
             async with aclosing(hangup.aread(deltas(), self.http_client(is_async=True))) as pieces:
@@ -82,6 +82,12 @@ class BaseChannel:
         except Exception as error:
             reply = _reply_or_raise(error, gatherer)
         yield reply
+
+
+def _gathered(gatherer: Gatherer, chunk: Any) -> Delta:
+    delta = gatherer.add(chunk)
+    delta.raw = chunk
+    return delta
 
 
 def _reply_or_raise(error: Exception, gatherer: Gatherer | None = None) -> Reply:

@@ -1,6 +1,7 @@
 """Sending one question to one model, stepping down routes for as long as the server rejects them."""
 
 from collections.abc import Generator
+from dataclasses import replace
 
 from shield_core._loop.channel import Model, Request
 from shield_core._loop.question import Answer, Question
@@ -9,9 +10,8 @@ from shield_core._prompt.brief import Brief
 from shield_core._prompt.instructions import instructions_for, nothing_here
 from shield_core._providers.rejections import Rejection, rejection, rejects_usage_option
 from shield_core._providers.wire import WRAPPER_KEY, to_wire, wire_schema
-from shield_core._records.exchange import Finish, Reply
+from shield_core._records.exchange import Finish, Reply, Turn
 from shield_core._records.verdict import FailureKind
-from shield_core._schema.shape import Shape
 
 
 class LimitRejected(Exception):
@@ -24,6 +24,7 @@ class Asker:
         self._ladder = Ladder(model, brief.contract, brief.settings.route)
         self._accepted_limit: int | None = None
         self._wants_usage = True
+        self._openings: dict[str, str] = {}  # What each route's first request added to the system message.
 
     @property
     def route(self) -> str:
@@ -75,23 +76,42 @@ class Asker:
         return self._brief.settings.instructions and not (self._ladder.instructs or question.turns)
 
     def _request(self, question: Question) -> Request:
-        contract, settings = self._brief.contract, self._brief.settings
-        wire = wire_schema(contract)
+        contract, route = self._brief.contract, self._ladder.route
+        wire, system, turns = wire_schema(contract), "", question.turns
         if question.patch:
-            # The parts' schema stands in for the whole, with no example: a struggling model would copy it.
-            schema = question.patch.schema(contract.public_shape)
-            wire = to_wire(schema, contract.title)
-            instructions = instructions_for(Shape(schema), settings.schema_style)
-        elif not self.withholds_instructions(question):
-            instructions = self._brief.instructions(self.wrapper)
-        elif self._model.vendor.hides_schema and self.route == "native":
-            # The shape is enforced, so an example could only be copied.
-            instructions = instructions_for(
-                contract.public_shape, settings.schema_style, wrapper=self.wrapper
-            )
-        else:
-            instructions = nothing_here(contract.public_shape, self.wrapper)
-        instructions = instructions if settings.instructions else ""
-        return Request(
-            self._ladder.route, wire, instructions, question.turns, question.limit, self._wants_usage
-        )
+            wire = to_wire(question.patch.schema(contract.public_shape), contract.title)
+        if self._brief.settings.instructions:
+            # Prompt caches, and the signatures of thinking blocks, need an unchanged opening.
+            if route not in self._openings:
+                self._openings[route] = self._opening()
+            system = self._openings[route]
+            turns = _ending_with(turns, self._later_instructions(question, system))
+        return Request(route, wire, system, turns, question.limit, self._wants_usage)
+
+    def _opening(self) -> str:
+        if self._ladder.instructs:
+            return self._brief.instructions(self.wrapper)
+        if self._model.vendor.hides_schema and self.route == "native":
+            return self._without_example()  # The shape is enforced, so an example could only be copied.
+        return nothing_here(self._brief.contract.public_shape, self.wrapper)
+
+    def _later_instructions(self, question: Question, opening: str) -> str:
+        """What the opening lacks for this question. Small models would copy an example from a user's turn."""
+        if question.patch:  # Its turn shows the schema of the parts.
+            return ""
+        if self.withholds_instructions(question) or opening == self._brief.instructions(self.wrapper):
+            return ""
+        instructions = self._without_example()
+        return "" if question.turns and opening == instructions else instructions
+
+    def _without_example(self) -> str:
+        shape, style = self._brief.contract.public_shape, self._brief.settings.schema_style
+        return instructions_for(shape, style, wrapper=self.wrapper)
+
+
+def _ending_with(turns: tuple[Turn, ...], text: str) -> tuple[Turn, ...]:
+    if not text:
+        return turns
+    if not turns:
+        return (Turn("user", text),)
+    return *turns[:-1], replace(turns[-1], text=f"{turns[-1].text}\n\n{text}")

@@ -1,14 +1,23 @@
 """What each vendor's API takes and does, whichever client speaks to it."""
 
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+from urllib.parse import urlsplit
 
 from shield_core._providers.wire import WireSchema
 from shield_core._records.options import Route
 
 Fields = dict[str, Any]
 _JSON_OBJECT = {"type": "json_object"}
+_OPENAI_OR_AZURE = re.compile(
+    r"""(?: .+ \. )?
+        (?: api\.openai\.com
+          | (?: openai | cognitiveservices | services\.ai ) \.azure\. (?: com | us | cn )
+          | api\.cognitive\.microsoft\.com )""",
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -19,6 +28,11 @@ class Vendor:
     closes_objects: bool = False  # Its native route forbids every key that the schema does not name.
     hides_schema: bool = False  # Its native route enforces a schema that the model never sees.
     parses_arguments: bool = False  # Even a streamed call's arguments are not as the model spelled them.
+
+    def served_at(self, url: object) -> "Vendor":
+        """OpenAI's API at another address may be a local server, and those hide the schema."""
+        is_elsewhere = url and not _OPENAI_OR_AZURE.fullmatch(urlsplit(str(url)).hostname or "")
+        return replace(self, hides_schema=True) if is_elsewhere else self
 
 
 def _anthropic_native(wire: WireSchema) -> Fields:

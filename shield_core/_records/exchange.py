@@ -62,3 +62,5 @@ class Delta:
 
     text: str = ""
     arguments: str = ""
+    calls: bool = False  # It holds some part of a tool call, if only the name.
+    raw: Any = None  # The framework's own chunk.

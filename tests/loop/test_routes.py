@@ -63,7 +63,11 @@ def test_chosen_route_does_not_step_down(server, ask):
 
 @pytest.mark.parametrize("ignoring", ["Acme billed 1,250.", '```json\n{"company": "Acme"}\n```'])
 def test_ignored_route_is_noticed_once(server, ask, ignoring):
-    server.script(lambda body: GOOD if "Schema:" in body.text else ignoring)
+    server.script(
+        lambda body: (
+            GOOD if ("Schema:" in body.text and "Example" in body.text) or len(body.turns) > 2 else ignoring
+        )
+    )
     assert ask(route="auto") == ask(route="auto") == INVOICE
     assert len(server.sent) == 3
 
