@@ -10,6 +10,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+from scripts import write_reference
 from shield_core import FailureKind, validate_and_repair
 from tests.support.clients import GOOD
 
@@ -34,6 +35,10 @@ def test_examples(page, server, monkeypatch):
 def test_links(page):
     for target in re.findall(r"\]\(([^)#]+)[^)]*\)", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
+
+
+def test_reference_is_current():
+    assert write_reference.PAGE.read_text("utf-8") == write_reference.reference()
 
 
 def test_table_of_repair_codes():

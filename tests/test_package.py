@@ -1,8 +1,11 @@
 """The public names, which are kept for good, and what each package imports."""
 
+import ast
 import importlib
+import inspect
 import subprocess
 import sys
+import typing
 
 import pytest
 
@@ -35,6 +38,58 @@ def test_public_names(name):
 
 def test_options():
     assert list(Options.__annotations__) == list(Settings.__annotations__) == OPTIONS.split()
+
+
+def test_hover_and_help_say_the_same_of_each_option():
+    (definition,) = ast.parse(inspect.getsource(Options)).body
+    fields, texts = definition.body[1::2], definition.body[2::2]
+    hovers = [f"{field.target.id}: {text.value.value}" for field, text in zip(fields, texts, strict=True)]
+    assert hovers == [line.strip() for line in inspect.getdoc(Options).splitlines()[3:]]
+
+
+def public_callables():
+    for module in map(importlib.import_module, PUBLIC):
+        for member in (getattr(module, name) for name in module.__all__):
+            yield member, member
+            for name, attribute in vars(member).items() if isinstance(member, type) else ():
+                if name == "__init__":
+                    yield member, attribute
+                elif not name.startswith("_"):
+                    method = getattr(member, name, None)
+                    yield method, getattr(attribute, "fget", method)
+
+
+def hints(function):
+    return (
+        typing.get_type_hints(function).values()
+        if inspect.isfunction(function) or inspect.ismethod(function)
+        else ()
+    )
+
+
+def test_help_explains_the_options_wherever_they_are_taken():
+    takers = [shown for shown, function in public_callables() if typing.Unpack[Options] in hints(function)]
+    assert len(takers) >= 10
+    for each in takers:
+        assert all(f"{name}: " in each.__doc__ for name in OPTIONS.split()), each
+
+
+def classes_in(hint):
+    yield typing.get_origin(hint) or hint
+    for argument in hint if isinstance(hint, list) else typing.get_args(hint):
+        yield from classes_in(argument)
+
+
+def test_types_in_public_signatures_are_public():
+    shown = {
+        each
+        for _, function in public_callables()
+        for hint in hints(function)
+        for each in classes_in(hint)
+        if isinstance(each, type)
+    }
+    ours = {each.__name__ for each in shown if each.__module__.startswith("shield_core")}
+    assert {"Advice", "Attempts", "ProbeReport"} <= ours <= {*PUBLIC["shield_core"].split(), "ScriptedReply"}
 
 
 def run_without(missing, code):
