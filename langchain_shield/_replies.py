@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 
 from shield_core import Usage
-from shield_core._adapter import Reply, ToolCall, bodies
+from shield_core._adapter import Reply, ToolCall, bodies, logprobs_in
 
 
 def to_reply(output: object) -> Reply:
@@ -22,7 +22,7 @@ def to_reply(output: object) -> Reply:
     # With a response format, ChatOpenAI drops `usage_metadata` from a stream whose chunks repeat the role.
     usage = Usage.reported(getattr(output, "usage_metadata", None) or metadata.get("token_usage"))
     calls = tuple(_calls(output)) if isinstance(output, AIMessage) else ()
-    return Reply(refusal or str(output.text), finish_reason, calls, usage, output)
+    return Reply(refusal or str(output.text), finish_reason, calls, usage, output, logprobs_in(metadata))
 
 
 def _blocks(message: BaseMessage) -> list[dict[str, Any]]:

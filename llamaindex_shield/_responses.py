@@ -11,7 +11,7 @@ from llama_index.core.base.llms.types import (
 )
 
 from shield_core import Usage
-from shield_core._adapter import Delta, Reply, ToolCall, bodies, most_telling
+from shield_core._adapter import Delta, Reply, ToolCall, bodies, logprobs_in, most_telling
 
 Response = ChatResponse | CompletionResponse
 
@@ -61,7 +61,8 @@ def to_reply(response: Response) -> Reply:
     message, refusal = message_in(response), _refusal(response)
     text = "".join(block.text for block in message.blocks if isinstance(block, TextBlock))
     finish_reason = "refusal" if refusal else _finish_reason(response)
-    return Reply(refusal or text, finish_reason, _calls(message), _usage(response), response)
+    logprobs = logprobs_in(_body(response))
+    return Reply(refusal or text, finish_reason, _calls(message), _usage(response), response, logprobs)
 
 
 class Gatherer:
@@ -75,10 +76,12 @@ class Gatherer:
         self._calls: tuple[ToolCall, ...] = ()
         self._finish_reason: str | None = None
         self._usage = Usage(partial=True)
+        self._logprobs: list[Any] = []
 
     def add(self, response: Response) -> Delta:
         self._last, raw = response, response.raw
         self._text.append(response.delta or "")
+        self._logprobs += logprobs_in(raw)
         self._refusal.append(_first(raw, _REFUSAL) or "")
         self._finish_reason = most_telling(self._finish_reason, _finish_reason(response))
         if not (usage := _usage(response)).partial:
@@ -106,4 +109,5 @@ class Gatherer:
             )
         if refusal := "".join(self._refusal) or _refusal(self._last):
             return Reply(refusal, "refusal", calls, self._usage, self._last)
-        return Reply("".join(self._text) or last.text, self._finish_reason, calls, self._usage, self._last)
+        text, logprobs = "".join(self._text) or last.text, self._logprobs or last.logprobs
+        return Reply(text, self._finish_reason, calls, self._usage, self._last, logprobs)

@@ -10,6 +10,7 @@ from shield_core._loop.ledger import Outcome
 from shield_core._loop.probe import Probe
 from shield_core._providers import bodies, limits, vendors
 from shield_core._providers.finish import most_telling
+from shield_core._providers.logprobs import logprobs_in
 from shield_core._records.exchange import Delta, Reply, ToolCall, Turn
 from shield_core._records.options import Route, explains_options
 
@@ -34,6 +35,7 @@ __all__ = [
     "explains_options",
     "is_enabled",
     "limits",
+    "logprobs_in",
     "migrate_parser",
     "most_telling",
     "needs_extra",

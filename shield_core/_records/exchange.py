@@ -1,6 +1,7 @@
 """A model's reply and the turns that answer it, in words that belong to no framework."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Literal, Self
@@ -40,6 +41,7 @@ class Reply:
     calls: tuple[ToolCall, ...] = ()
     usage: Usage = UNREPORTED
     raw: Any = None  # The framework's own message.
+    logprobs: Sequence[Any] = ()  # The provider's own entries, one for each token.
 
     @property
     def content(self) -> str:
