@@ -1,10 +1,12 @@
 """Counts and rates of repair, and a test for a rate that has risen."""
 
+import copy
 import math
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
+from typing import Any
 
 from shield_core._records import html
 from shield_core._watch.events import Event
@@ -98,6 +100,16 @@ class RepairStats:
         self._groups: dict[tuple[str, str], _Group] = {}
         self._lock = threading.Lock()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy keeps the counts, and goes on counting by itself under a lock of its own."""
+        with self._lock:
+            state = vars(self) | {"_groups": copy.deepcopy(self._groups)}
+        del state["_lock"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
     def __call__(self, event: Event) -> None:
         key = event.model, event.schema
         with self._lock:
@@ -106,9 +118,8 @@ class RepairStats:
             group = self._groups.setdefault(key, _Group())
             _count(group.tally, event)
             # A provider's outage says nothing of how the model writes.
-            drift = (
-                None if event.name == "repair.attempt" or event.exception else self._note(key, group, event)
-            )
+            is_outcome = event.name != "repair.attempt" and not event.exception
+            drift = self._note(key, group, event) if is_outcome else None
         if drift and self._on_drift:
             self._on_drift(drift)
 
