@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from shield_core._checks.strays import with_strays
 from shield_core._extract.decode import quote
 from shield_core._records.verdict import Flaw, Path
+from shield_core._schema.outline import Outline
 from shield_core._schema.shape import Node, Shape, implied_types, json_type, names_in, types_in
 
 
@@ -30,8 +32,29 @@ class Contract(ABC):
         """Validate one value, given both as clean JSON and as the data that it parses to."""
 
     @abstractmethod
-    def foreign_objects(self, data: Any, value: Any) -> list[Path]:
-        """Where a valid value has an object with keys, none of which the schema knows."""
+    def by_meant_branches(
+        self, text: str, data: Any, result: Validated, *, strict: bool, context: Any
+    ) -> Validated:
+        """`result`, unless a union let a part pass under a branch that its keys do not belong to."""
+
+    @abstractmethod
+    def stray_keys(self, data: Any, result: Validated) -> list[Flaw]:
+        """The undeclared keys that were meant as a part of the answer."""
+
+    def check(self, text: str, data: Any, *, strict: bool, context: Any) -> Validated:
+        """Validate, and see to it that no part of the answer was passed over on the way."""
+        result = self.validate(text, data, strict=strict, context=context)
+        if not result.flaws and self.outline.covers(data):
+            return result
+        if result.coerced_json:
+            data = result.value
+        result = self.by_meant_branches(text, data, result, strict=strict, context=context)
+        result.flaws = with_strays(result.flaws, self.stray_keys(data, result))
+        return result
+
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline(self.shape)
 
     @cached_property
     def public_shape(self) -> Shape:

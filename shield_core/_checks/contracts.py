@@ -8,10 +8,11 @@ from pydantic import PydanticUserError
 
 from shield_core._checks.contract import Contract, Validated
 from shield_core._checks.python_types import PythonContract
-from shield_core._records.verdict import Path
+from shield_core._records.verdict import Flaw
 from shield_core._schema.shape import Shape
 
 _KEPT = 256
+_DEFINITION_LABELS = {"name", "description", "strict", "type"}
 
 
 class AnyJson(Contract):
@@ -24,7 +25,12 @@ class AnyJson(Contract):
     def validate(self, text: str, data: Any, *, strict: bool, context: Any) -> Validated:
         return Validated(data)
 
-    def foreign_objects(self, data: Any, value: Any) -> list[Path]:
+    def by_meant_branches(
+        self, text: str, data: Any, result: Validated, *, strict: bool, context: Any
+    ) -> Validated:
+        return result
+
+    def stray_keys(self, data: Any, result: Validated) -> list[Flaw]:
         return []
 
 
@@ -70,13 +76,7 @@ def _bare(schema: dict[str, Any]) -> dict[str, Any]:
     elif "type" in schema or "properties" in schema:
         return schema
     for key in ("parameters", "input_schema", "schema"):
-        if isinstance(schema.get(key), dict) and schema.keys() <= {
-            key,
-            "name",
-            "description",
-            "strict",
-            "type",
-        }:
+        if isinstance(schema.get(key), dict) and schema.keys() - _DEFINITION_LABELS == {key}:
             labels = {"title": schema.get("name"), "description": schema.get("description")}
             return {label: text for label, text in labels.items() if text} | dict(schema[key])
     return schema

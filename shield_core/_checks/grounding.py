@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from shield_core._checks.contract import got
-from shield_core._records.verdict import Flaw
+from shield_core._records.verdict import Flaw, Path
 from shield_core._schema.marks import DECIMAL_MARK, is_marked
-from shield_core._schema.shape import Shape, Spot, options_of
+from shield_core._schema.shape import Shape, Spot
 
 if TYPE_CHECKING:
     from shield_core._checks.passage import Passage
@@ -22,6 +22,14 @@ _YEARS = range(1900, 2100)
 _REWRITTEN_FORMATS = {"date", "date-time", "time", "duration"}
 _JSON_ESCAPE = re.compile(r'\\["\\/bfnrt]|\\u[0-9a-fA-F]{4}')
 _PLAIN_DECIMAL = re.compile(r"-?\d+(\.\d+)?")
+
+
+class _Ungrounded(Flaw):
+    """Something that is not in the input."""
+
+
+def is_ungrounded(flaw: Flaw) -> bool:
+    return isinstance(flaw, _Ungrounded)
 
 
 class Source:
@@ -93,21 +101,27 @@ def ungrounded(shape: Shape, data: Any, source: Source, *, everything: bool) -> 
         if marked is None and is_own_mark:
             marked = spot.path
         is_covered = everything or marked is not None
-        if is_own_mark or (is_covered and _is_free(spot)):
+        if is_own_mark or (is_covered and _is_free(spot, shape)):
             if (value := sought(spot)) is not None and not source.has(value):
-                yield got(spot.path, _NOT_FOUND, spot.value)
+                yield _not_found(spot.path, _NOT_FOUND, spot.value)
         elif is_covered and (year := _year_of(spot)) and not source.allows_year(year):
-            yield got(spot.path, "The year is not found in the input. Use the input's year", spot.value)
+            yield _not_found(
+                spot.path, "The year is not found in the input. Use the input's year", spot.value
+            )
         key_nodes = (each for node in spot.nodes for each in shape.expand(node.get("propertyNames")))
         if isinstance(spot.value, dict) and any(map(is_marked, key_nodes)):
             for key in spot.value:
                 if not source.has(key):
-                    yield got(spot.path, "A key is not found in the input", key)
+                    yield _not_found(spot.path, "A key is not found in the input", key)
 
 
-def _is_free(spot: Spot) -> bool:
+def _not_found(path: Path, message: str, value: Any) -> Flaw:
+    return _Ungrounded(path, message, got(path, message, value).quoting)
+
+
+def _is_free(spot: Spot, shape: Shape) -> bool:
     return spot.value != "" and not any(
-        spot.value in options_of(node)
+        spot.value in shape.choices(node)
         or node.get("format") in _REWRITTEN_FORMATS
         or ("default" in node and node["default"] == spot.value)
         for node in spot.nodes

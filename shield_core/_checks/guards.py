@@ -6,21 +6,34 @@ from typing import Any
 
 from shield_core._checks.contract import Contract
 from shield_core._records.verdict import Flaw, Path
-from shield_core._schema.shape import Node, Shape, Spot, declares_open_keys, listed, names_in
+from shield_core._schema.likeness import plain
+from shield_core._schema.shape import Shape, names_in
 
+# A value is unwrapped only under these words, which say that the key means nothing. Under any other
+# it is declined, on the evidence of its structure: see `strays`.
 _ARGUMENTS = {
-    *("arguments", "parameters", "params", "args", "kwargs", "input", "action_input", "tool_input"),
-    *("function", "function_call", "schema"),
+    "arguments",
+    "parameters",
+    "params",
+    "args",
+    "input",
+    "action_input",
+    "function",
+    "function_call",
 }
 _CALL_LABELS = {"name", "type", "id", "call_id", "tool", "tool_name", "action"}
-_WRAPPER_WORDS = {
-    *("answer", "data", "final_answer", "final_result", "json", "output", "properties", "response", "result"),
-    *("results", "value", "values", "items", "list", "tool_call", "tool_calls", *_ARGUMENTS),
-}
+_WRAPPERS = {"answer", "data", "json", "output", "response", "result", "value", "items", "list", "tool_call"}
+_PLAIN_WRAPPERS = {plain(word) for word in (*_WRAPPERS, *_ARGUMENTS)}
+# These two are JSON Schema's own keywords.
 _SCHEMA_WORDS = {"type", "title", "description", "required", "additionalProperties", "$schema", "$defs"}
 _TYPE_KEYWORDS = {"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"}
 _NAMES_A_TYPE = re.compile(r"type|kind|format|class", re.IGNORECASE)
-_NOTATION = re.compile(r"(?:list of )?string(?: \(.*\))?(?: or null)?")
+_NOTATION = re.compile(
+    r"""
+    (?P<list> list[ ]of[ ] )? string (?P<constraints> [ ]\( .* \) )? (?P<nullable> [ ]or[ ]null )?
+    """,
+    re.VERBOSE,
+)
 _ENVELOPED = "The answer is wrapped in an envelope. Give the value itself, with nothing around it."
 
 
@@ -49,11 +62,13 @@ def _echoes(contract: Contract, data: dict[str, Any]) -> bool:
         return bool(fields) and fields.keys() <= contract.names and all(map(_is_schema, fields.values()))
     if not data.keys() <= contract.names:
         return False
-    for name, value in data.items():
-        declared = contract.shape.children(contract.shape.top, name)
-        if not (is_notation(name, value, contract.shape) or (value and value in declared)):
-            return False
-    return True
+    return all(_repeats_its_field(contract.shape, name, value) for name, value in data.items())
+
+
+def _repeats_its_field(shape: Shape, name: str, value: Any) -> bool:
+    if isinstance(value, dict):
+        return bool(value) and value in shape.children(shape.top, name)
+    return is_notation(name, value, shape)
 
 
 def is_notation(key: str, value: Any, shape: Shape) -> bool:
@@ -98,49 +113,33 @@ def wrapped_step(contract: Contract, data: Any) -> str | int | None:
         return 0 if len(data) == 1 and isinstance(data[0], dict) and not wants_list else None
     if not isinstance(data, dict):
         return None
-    key = _call_arguments(data, contract.names)
-    if key is not None and data.keys() - _CALL_LABELS != {key}:
-        return None  # The envelope holds something else too, which unwrapping would drop.
-    if (
-        key is None
-        and isinstance(data.get("properties"), dict)
-        and data.keys() - _SCHEMA_WORDS == {"properties"}
-    ):
-        key = None if "properties" in contract.names else "properties"
-    if key is not None:
-        # A label that is also one of the schema's fields may be data, unless the inner value has its own.
-        labels = (data.keys() - {key}) & contract.names
-        return key if all(isinstance(data[key], dict) and label in data[key] for label in labels) else None
+    if key := _call_arguments(data, contract.names):
+        is_alone = data.keys() - _CALL_LABELS == {key}
+        return key if is_alone and _only_labels(data, key, contract.names) else None
+    if isinstance(data.get("properties"), dict) and data.keys() - _SCHEMA_WORDS == {"properties"}:
+        is_a_field = "properties" in contract.names
+        return "properties" if not is_a_field and _only_labels(data, "properties", contract.names) else None
     if len(data) != 1:
         return None
     (only,) = data
-    titles = {_letters(node["title"]) for node in contract.shape.nodes if isinstance(node.get("title"), str)}
-    names_whole = _letters(only) == _letters(contract.title) != ""
-    names_items = isinstance(data[only], list) and _letters(only).removesuffix("s") in titles
-    return (
-        only
-        if only not in contract.names and (only in _WRAPPER_WORDS or names_whole or names_items)
-        else None
-    )
+    return only if only not in contract.names and _names_no_part(contract, only, data[only]) else None
 
 
-def _letters(name: str) -> str:
-    return "".join(filter(str.isalnum, name.lower()))
+def _only_labels(envelope: dict[str, Any], key: str, names: set[str]) -> bool:
+    """A label that is also one of the schema's fields may be data, unless the inner value has its own."""
+    labels = (envelope.keys() - {key}) & names
+    return all(isinstance(envelope[key], dict) and label in envelope[key] for label in labels)
 
 
-def is_all_optional(node: Node) -> bool:
-    return bool(node.get("properties")) and not node.get("required")
-
-
-def is_foreign(spot: Spot, other_names: set[str]) -> bool:
-    """Whether an object has keys, none of which the schema names or leaves room for."""
-    if not (isinstance(spot.value, dict) and spot.value):
+def _names_no_part(contract: Contract, key: str, held: Any) -> bool:
+    """Whether a key stands for the whole answer: by a word for any answer, or by a title in the schema."""
+    if any(plain(key) == plain(name) for name in contract.names):  # A near miss of a field.
         return False
-    names = names_in(spot.nodes)
-    if not names or not names.isdisjoint(spot.value) or not other_names.isdisjoint(spot.value):
-        return False
-    required = {name for node in spot.nodes for name in listed(node.get("required"))}
-    return required.isdisjoint(spot.value) and not any(map(declares_open_keys, spot.nodes))
+    titles = [contract.title]
+    if isinstance(held, list):
+        titles += [node["title"] for node in contract.shape.nodes if isinstance(node.get("title"), str)]
+    is_a_title = any(plain(key) == plain(title) for title in titles if title)
+    return is_a_title or plain(key).removeprefix("final") in _PLAIN_WRAPPERS
 
 
 def copied_placeholders(data: Any, placeholders: set[str], path: Path = ()) -> Iterator[Flaw]:

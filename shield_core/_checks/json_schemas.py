@@ -3,16 +3,19 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
+from urllib.parse import quote
 
 import jsonschema_rs
 
-from shield_core._checks import guards
-from shield_core._checks.contract import Contract, Validated, got, missing, unexpected
+from shield_core._checks.contract import Contract, Validated
+from shield_core._checks.json_schema_errors import flaws_from
+from shield_core._checks.strays import foreign_object, is_foreign, strays_in
 from shield_core._extract.decode import dump_exactly
 from shield_core._extract.grammar import NUMBER
-from shield_core._records.verdict import Flaw, Path
-from shield_core._schema.shape import Node, Shape, has_type, json_type, listed, replaced, types_in, value_at
+from shield_core._records.verdict import Flaw, Path, pointer
+from shield_core._schema.shape import Node, Shape, Spot, has_type, is_union, replaced, types_in, unions_of
 
 _DRAFTS: dict[str, Any] = {
     "2020-12": jsonschema_rs.Draft202012Validator,
@@ -21,118 +24,131 @@ _DRAFTS: dict[str, Any] = {
     "draft-06": jsonschema_rs.Draft6Validator,
     "draft-04": jsonschema_rs.Draft4Validator,
 }
+_OPTIONS = {"validate_formats": True, "mask": "The value"}
 _QUOTED_SCALAR = re.compile(rf"{NUMBER}|true|false")
+_OWN_ADDRESS = "json-schema:///whole-schema"
+_MAX_NESTED_UNIONS = 3
 
 
 class JsonSchemaContract(Contract):
     def __init__(self, schema: Node) -> None:
-        self._validator = _compile(schema)
+        self._body = {key: value for key, value in schema.items() if key != "$schema"}
+        self._validator = _compile(self._body, str(schema.get("$schema")))
+        self._part_validators: dict[int, Any] = {}
         self.json_schema = schema
         self.shape = Shape(schema)
+        self._unions = self.shape.leading_to(is_union)
+        self._objects = self.shape.leading_to(lambda node: node.get("properties"))
 
     def validate(self, text: str, data: Any, *, strict: bool, context: Any) -> Validated:
         if self._validator.is_valid(data):
             return Validated(data)
         if not strict and self._validator.is_valid(coerced := self._coerced(json.loads(text))):
             return Validated(coerced, coerced_json=dump_exactly(coerced))
-        data = data if strict else coerced
-        flaws = (flaw for error in self._validator.iter_errors(data) for flaw in _flaws(error, data))
-        return Validated(flaws=list(dict.fromkeys(flaws)))
+        return Validated(flaws=self._flaws(self.shape.root, Spot((), data if strict else coerced, ())))
+
+    def by_meant_branches(
+        self, text: str, data: Any, result: Validated, *, strict: bool, context: Any
+    ) -> Validated:
+        flaws = list(result.flaws)
+        flawed = {flaw.path[:depth] for flaw in flaws for depth in range(len(flaw.path) + 1)}
+        for spot in self.shape.walk(data, self._unions):
+            if isinstance(spot.value, dict | list) and spot.path not in flawed:
+                flaws += self._hidden_by_rivals(spot)
+        return Validated(result.value, list(dict.fromkeys(flaws)), result.coerced_json)
+
+    def _hidden_by_rivals(self, spot: Spot) -> Iterator[Flaw]:
+        """The flaws under the branch that was meant, where only a branch that knows fewer keys passes."""
+        for branches in (union for node in spot.nodes for union in unions_of(node)):
+            meant = self.shape.meant(branches, spot.value)
+            if len(meant) == len(branches) or any(self._passes(each, spot.value) for each in meant):
+                continue
+            if meant and any(self._passes(each, spot.value) for each in branches):
+                yield from min((self._flaws(each, spot) for each in meant), key=len)
+
+    def stray_keys(self, data: Any, result: Validated) -> list[Flaw]:
+        spots = [spot for spot in self.shape.walk(data, self._objects) if isinstance(spot.value, dict)]
+        # Deeper down, keys that the schema does not name are kept, so nothing is lost by them.
+        outermost = [
+            spot for spot in spots if spot.path == () or (isinstance(data, list) and len(spot.path) == 1)
+        ]
+        foreign = [foreign_object(spot.path) for spot in outermost if is_foreign(spot)]
+        return [*strays_in(self.shape, spots), *foreign]
+
+    def _flaws(self, node: Node, spot: Spot) -> list[Flaw]:
+        flaws = []
+        for part, place in self._innermost_unions(node, spot) or [(node, spot)]:
+            errors = self._validator_of(part).iter_errors(place.value)
+            flaws += flaws_from(errors, self.shape, part, place)
+        return list(dict.fromkeys(flaws))
+
+    def _innermost_unions(self, node: Node, top: Spot) -> list[tuple[Node, Spot]]:
+        """The deepest unions that fail, if many fail inside one another.
+
+        The validator lists the errors of every branch, which doubles its work with each such level.
+        """
+        failing: dict[Path, tuple[Node, Spot]] = {}
+        for spot in self.shape.walk(top.value, self._unions, start=node):
+            union = next((each for each in spot.nodes if is_union(each)), None)
+            if union is not None and not self._passes(union, spot.value):
+                failing[spot.path] = union, spot._replace(path=top.path + spot.path)
+        around = {path: [path[:n] for n in range(len(path)) if path[:n] in failing] for path in failing}
+        if all(len(outer) < _MAX_NESTED_UNIONS for outer in around.values()):
+            return []
+        holders = {path for outer in around.values() for path in outer}
+        return [found for path, found in failing.items() if path not in holders]
+
+    def _passes(self, node: Any, value: Any) -> bool:
+        return bool(self._validator_of(node).is_valid(value) if isinstance(node, dict) else node)
+
+    def _validator_of(self, node: Node) -> Any:
+        """A validator for one part of the schema, whose references still lead into the whole."""
+        if node is self.shape.root:
+            return self._validator
+        if id(node) not in self._part_validators:
+            reference = {"$ref": f"{_OWN_ADDRESS}#{quote(pointer(self._places[id(node)]))}"}
+            self._part_validators[id(node)] = type(self._validator)(
+                reference, retriever=lambda _: self._body, **_OPTIONS
+            )
+        return self._part_validators[id(node)]
+
+    @cached_property
+    def _places(self) -> dict[int, Path]:
+        """Where each part stands in the schema, by its id."""
+        places = {}
+        pending: list[tuple[Path, Any]] = [((), self.shape.root)]
+        for path, part in pending:
+            places[id(part)] = path
+            members = part.items() if isinstance(part, dict) else enumerate(part)
+            pending += [((*path, step), each) for step, each in members if isinstance(each, dict | list)]
+        return places
 
     def _coerced(self, data: Any) -> Any:
         for path, value, nodes in list(self.shape.walk(data)):
-            is_quoted = (
-                isinstance(value, str) and len(value) < 100 and _QUOTED_SCALAR.fullmatch(value.strip())
-            )
-            if is_quoted and not has_type(value, types_in(nodes)) and abs(json.loads(value)) != float("inf"):
+            if _is_quoted_scalar(value) and not has_type(value, types_in(nodes)):
                 data = replaced(data, path, json.loads(value))
         return data
 
-    def foreign_objects(self, data: Any, value: Any) -> list[Path]:
-        # Deeper down, keys that the schema does not name are kept, so nothing is lost by them.
-        if isinstance(data, dict) and not self.names.isdisjoint(data):
-            return []
-        top = self.shape.top
-        items = self.shape.children(top, 0) if isinstance(data, list) else []
-        spots = self.shape.walk(data, {id(self.shape.root), *map(id, items)})
-        return [
-            spot.path for spot in spots if len(spot.path) <= len(items) and guards.is_foreign(spot, set())
-        ]
+
+def _is_quoted_scalar(value: Any) -> bool:
+    if not (isinstance(value, str) and len(value) < 100 and _QUOTED_SCALAR.fullmatch(value.strip())):
+        return False
+    return bool(abs(json.loads(value)) != float("inf"))
 
 
 def _refuse_to_fetch(uri: str) -> Any:
     raise ValueError(f"Output Shield fetches no $ref. Put {uri} under $defs instead.")
 
 
-def _compile(schema: Node) -> Any:
+def _compile(body: Node, named_draft: str) -> Any:
     """Use the draft that the schema names. With none named, the newest under which it is valid."""
-    named = [validator for draft, validator in _DRAFTS.items() if draft in str(schema.get("$schema"))]
-    body = {key: value for key, value in schema.items() if key != "$schema"}
+    named = [validator for draft, validator in _DRAFTS.items() if draft in named_draft]
     errors = []
     for validator in named or _DRAFTS.values():
         try:
-            return validator(body, validate_formats=True, retriever=_refuse_to_fetch, mask="The value")
+            return validator(body, retriever=_refuse_to_fetch, **_OPTIONS)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             errors.append(error)
     where = "/".join(map(str, getattr(errors[0], "instance_path", ())))
     reason = getattr(errors[0], "message", errors[0])
     raise ValueError(f"The JSON Schema is not valid{f' at /{where}' if where else ''}: {reason}")
-
-
-def _flaws(error: Any, data: Any) -> Iterator[Flaw]:
-    path, kind = _true_path(error.instance_path, data), error.kind
-    value = value_at(data, path)
-    if kind.name == "required":
-        yield missing((*path, kind.property))
-    elif kind.name in ("additionalProperties", "unevaluatedProperties"):
-        yield from (unexpected((*path, key)) for key in kind.unexpected)
-    elif kind.name == "enum":
-        yield got(path, f"Input should be one of {dump_exactly(kind.options)}", value)
-    elif kind.name == "propertyNames":
-        yield Flaw(path, "A key is not permitted", f"A key is not permitted: {kind.error.instance!r}")
-    elif kind.name == "unevaluatedItems":
-        yield Flaw(path, "The list has more items than the schema allows")
-    elif (branches := getattr(kind, "context", None)) and all(branches):
-        yield from _union_flaws(branches, error.instance_path, path, data)
-    else:
-        yield got(path, error.message, value)
-
-
-def _union_flaws(branches: list[list[Any]], raw_path: list[Any], path: Path, data: Any) -> Iterator[Flaw]:
-    """Report on the branch that the reply came closest to, which is the one that it meant."""
-
-    def wrong_type(errors: list[Any]) -> list[Any]:
-        return [error for error in errors if error.kind.name == "type" and error.instance_path == raw_path]
-
-    def distance(errors: list[Any]) -> tuple[int, int]:
-        return sum(error.kind.name in ("const", "enum") for error in errors), len(errors)
-
-    if near := [errors for errors in branches if not wrong_type(errors)]:
-        for error in min(near, key=distance):
-            yield from _flaws(error, data)
-    else:
-        types = {
-            kind for errors in branches for error in wrong_type(errors) for kind in listed(error.kind.types)
-        }
-        yield got(path, f"Input should be of type {' or '.join(sorted(types))}", value_at(data, path))
-
-
-def _true_path(steps: list[Any], data: Any) -> Path:
-    """The validator reports the key "007" as the number 7, and leaves an empty key out."""
-    path: list[str | int] = []
-    for step in steps:
-        while json_type(data) == "object" and str(step) not in data and "" in data:
-            path.append("")
-            data = data[""]
-        if isinstance(data, dict) and step not in data:
-            spellings = [str(step)] if str(step) in data else data
-            step = next((key for key in spellings if key.lstrip("+0") == str(step).lstrip("0")), None)
-        if (
-            step is None
-            or not isinstance(data, dict | list)
-            or (isinstance(data, list) and step not in range(len(data)))
-        ):
-            break
-        path.append(step)
-        data = data[step]
-    return tuple(path)

@@ -1,6 +1,7 @@
 """Pydantic's errors as flaws, with paths that lead into the reply."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic_core import ErrorDetails
@@ -19,13 +20,47 @@ _JSON_SPELLING: dict[str, type | tuple[type, ...]] = {
 
 def wants_python_object(error: ErrorDetails) -> bool:
     """Whether strict mode refused the only way that JSON has of spelling a type or a key."""
-    return isinstance(error["input"], _JSON_SPELLING.get(error["type"], ())) or error["loc"][-1:] == (
-        "[key]",
+    is_about_a_key = error["loc"][-1:] == ("[key]",)
+    return is_about_a_key or isinstance(error["input"], _JSON_SPELLING.get(error["type"], ()))
+
+
+def flaws_from(errors: Sequence[ErrorDetails], data: Any, classes: Mapping[Path, set[str]]) -> list[Flaw]:
+    """`classes` names the branches that the object at each union was meant for. Others' errors are noise."""
+    flaws = [_flaw(error, data) for error in errors]
+    if not classes:
+        return list(dict.fromkeys(flaws))
+    branches = [
+        _branches(error["loc"], flaw.path, classes) for error, flaw in zip(errors, flaws, strict=True)
+    ]
+    # A label may name no class, as a tag does. Then nothing tells the branches apart, and all errors stay.
+    told_apart = {union for each in branches for union, is_meant in each.items() if is_meant}
+    kept = (
+        flaw
+        for flaw, each in zip(flaws, branches, strict=True)
+        if all(is_meant or union not in told_apart for union, is_meant in each.items())
     )
+    return list(dict.fromkeys(kept))
 
 
-def flaws_from(errors: Sequence[ErrorDetails], data: Any) -> list[Flaw]:
-    return list(dict.fromkeys(_flaw(error, data) for error in errors))
+def _branches(location: Path, path: Path, classes: Mapping[Path, set[str]]) -> dict[Path, bool]:
+    """For each union on the way to an error, whether the error is about a branch that was meant.
+
+    Pydantic puts a label into the location for each branch, such as "Rect" or "list[Rect]".
+    """
+    found = {}
+    depth, label = 0, ""
+    for step in location:
+        if depth < len(path) and step == path[depth]:
+            depth += 1
+        else:
+            label = str(step)
+        if label and path[:depth] in classes:
+            found[path[:depth]] = any(_names(label, name) for name in classes[path[:depth]])
+    return found
+
+
+def _names(label: str, class_name: str) -> bool:
+    return bool(re.search(rf"(?<!\w){re.escape(class_name)}(?!\w)", label))
 
 
 def _flaw(error: ErrorDetails, data: Any) -> Flaw:
@@ -45,9 +80,9 @@ def _without_reply(error: ErrorDetails) -> str:
         return "A validator rejected this value"
     if "tag" in context:
         return f"{context['discriminator']} should be one of {context['expected_tags']}"
-    return (
-        error["msg"].replace(str(context["error"]), "").rstrip(",: ") if "error" in context else error["msg"]
-    )
+    if "error" in context:
+        return error["msg"].replace(str(context["error"]), "").rstrip(",: ")
+    return error["msg"]
 
 
 def _path(location: Path, data: Any, offender: Any) -> Path:

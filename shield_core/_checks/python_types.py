@@ -2,23 +2,44 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from inspect import iscoroutinefunction
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
 
-from shield_core._checks import guards
+from shield_core._checks.class_unions import ClassUnions
 from shield_core._checks.contract import Contract, Validated, got, missing
+from shield_core._checks.instances import Instances
 from shield_core._checks.pydantic_errors import flaws_from, wants_python_object
-from shield_core._extract.decode import Spelled, dump_exactly, load_exactly, same
-from shield_core._records.verdict import Flaw, Path
-from shield_core._schema.marks import DECIMAL_MARK, is_marked
+from shield_core._checks.strays import foreign_object, is_foreign, strays_in
+from shield_core._extract.decode import Spelled, dump_exactly, load_exactly
+from shield_core._records.verdict import Flaw
+from shield_core._schema.marks import CLASS_MARK, DECIMAL_MARK, is_marked
 from shield_core._schema.pydantic_schemas import Describing, Marking
-from shield_core._schema.shape import Node, Shape, Spot, has_type, options_of, replaced, types_in
+from shield_core._schema.shape import (
+    Node,
+    Shape,
+    Spot,
+    has_type,
+    is_within,
+    options_of,
+    replaced,
+    types_in,
+)
 
 _NUMERIC_STRING = re.compile(r'"[-+.\d][\d.eE+]*+"')
 _LONG_NUMBER = re.compile(r"[\d.]{17}|\d[eE]")
+_FITS_NO_BRANCH = "These keys fit none of the forms that are allowed here. Use the keys of just one."
+# The kinds of core schema that make the same value of parsed data as of its JSON text.
+_SAME_AS_IN_JSON = {
+    *("str", "int", "float", "bool", "none", "literal", "nullable", "default", "list", "dict"),
+    *("model", "model-fields", "model-field", "typed-dict", "typed-dict-field"),
+    *("definitions", "definition-ref"),
+}
+_Extra = Literal["forbid"] | None
 
 
 class PythonContract(Contract):
@@ -30,56 +51,88 @@ class PythonContract(Contract):
         self._moments = self.shape.leading_to(_is_moment)
         self._number_choices = self.shape.leading_to(_offers_zero_or_one)
         self._decimals = self.shape.leading_to(lambda node: DECIMAL_MARK in node)
-        self._all_optional = self.shape.leading_to(guards.is_all_optional)
+        self._classes = self.shape.leading_to(lambda node: CLASS_MARK in node)
+        self._unions = ClassUnions(self.outline)
 
         parts = list(_parts(self._adapter.core_schema))
+        kinds = {part["type"] for part in parts if isinstance(part.get("type"), str)}
         functions = [part["function"] for part in parts if callable(part.get("function"))]
+        if "generator" in kinds:
+            raise TypeError("Pydantic checks an Iterable only as it is used up. Use list[...] instead.")
         for function in filter(iscoroutinefunction, functions):
             raise TypeError(f"The validator {function.__qualname__} is async, and Pydantic never awaits one.")
-        self.runs_user_code = any(part.get("post_init") or part.get("custom_init") for part in parts) or any(
-            not str(getattr(function, "__module__", "")).startswith("pydantic") for function in functions
-        )
-        self._reshapes_input = self.runs_user_code and any(
-            part.get("type") in ("function-before", "function-wrap") for part in parts
-        )
-        self._other_names = set(_other_names(parts))
+        has_hooks = any(part.get("post_init") or part.get("custom_init") for part in parts)
+        self.runs_user_code = has_hooks or not all(map(_is_pydantics_own, functions))
+        self._reads_plain_data = kinds <= _SAME_AS_IN_JSON and not self.runs_user_code
+        self._reshapes_input = self.runs_user_code and bool(kinds & {"function-before", "function-wrap"})
 
-    def validate(self, text: str, data: Any, *, strict: bool, context: Any) -> Validated:
+    def validate(
+        self, text: str, data: Any, *, strict: bool, context: Any, extra: _Extra = None
+    ) -> Validated:
         exact = self._with_exact_decimals(text) if self._decimals and _LONG_NUMBER.search(text) else text
         try:
-            result = self._run(exact, data, strict=strict, context=context)
+            result = self._run(exact, data, strict=strict, context=context, extra=extra)
         except (TypeError, AttributeError, LookupError):
             # A validator that sees raw input may trip over a wrong type or a missing key: the model's fault.
-            mismatches = (
-                [*self._type_mismatches(data), *self._missing_keys(data)] if self._reshapes_input else []
-            )
-            if not mismatches:
-                raise
-            return Validated(flaws=mismatches)
+            if self._reshapes_input and (flaws := [*self._type_mismatches(data), *self._missing_keys(data)]):
+                return Validated(flaws=flaws)
+            raise
         if strict:
             result.flaws += self._silent_coercions(text, data)
         return result
 
-    def _run(self, text: str, data: Any, *, strict: bool, context: Any) -> Validated:
+    def by_meant_branches(
+        self, text: str, data: Any, result: Validated, *, strict: bool, context: Any
+    ) -> Validated:
+        instances = Instances(self.shape, data, result.value)
+        outcomes = {spot.path: instances.kept_keys(spot) for spot in self._unions.contested(data)}
+        if all(outcomes.values()):
+            return result
+        # With extra keys forbidden no rival can pass an object's keys over, so its own branch must answer.
+        narrow = self.validate(text, data, strict=strict, context=context, extra="forbid")
+        fallen = [path for path, has_kept in outcomes.items() if has_kept is False]
+        if fallen and not narrow.flaws:
+            return narrow
+        flaws = [flaw for flaw in narrow.flaws if not flaw.unexpected and is_within(flaw.path, outcomes)]
+        flaws = flaws or [Flaw(path, _FITS_NO_BRANCH) for path in fallen]
+        return Validated(result.value, list(dict.fromkeys([*result.flaws, *flaws])))
+
+    def stray_keys(self, data: Any, result: Validated) -> list[Flaw]:
+        spots = [spot for spot in self.shape.walk(data, self._classes) if isinstance(spot.value, dict)]
+        strays = list(strays_in(self.shape, spots))
+        foreign = [spot for spot in spots if is_foreign(spot)]
+        if self._reshapes_input:  # A validator may read keys that the schema does not show.
+            instances = Instances(self.shape, data, result.value)
+            strays = [stray for stray in strays if not instances.has_set(stray.meant)]
+            foreign = [spot for spot in foreign if instances.is_blank(spot.path)]
+        return [*strays, *(foreign_object(spot.path) for spot in foreign)]
+
+    def _flaws(self, errors: list[ErrorDetails], data: Any) -> list[Flaw]:
+        return flaws_from(errors, data, self._unions.meant_classes(data))
+
+    def _run(self, text: str, data: Any, *, strict: bool, context: Any, extra: _Extra) -> Validated:
+        if strict and self._reads_plain_data:  # The text is parsed already, so this is quicker.
+            with suppress(ValidationError):  # Errors are worded for JSON, below.
+                return Validated(self._adapter.validate_python(data, strict=True, extra=extra))
         try:
-            return Validated(self._adapter.validate_json(text, strict=strict or None, context=context))
+            return Validated(
+                self._adapter.validate_json(text, strict=strict or None, context=context, extra=extra)
+            )
         except ValidationError as error:
             details = error.errors()
-        flaws = flaws_from(details, data)
+        flaws = self._flaws(details, data)
         if not (strict and any(map(wants_python_object, details))):
             return Validated(flaws=flaws)
         # Behind a before-validator, strict mode refuses what JSON can only spell as a string or a list.
         # So validate leniently, and judge the JSON types ourselves wherever strict mode objected.
         objected = {flaw.path for flaw in flaws}
         mismatches = {
-            flaw.path: flaw
-            for flaw in self._type_mismatches(data)
-            if any(flaw.path[:depth] in objected for depth in range(len(flaw.path) + 1))
+            flaw.path: flaw for flaw in self._type_mismatches(data) if is_within(flaw.path, objected)
         }
         try:
-            value = self._adapter.validate_json(text, strict=False, context=context)
+            value = self._adapter.validate_json(text, strict=False, context=context, extra=extra)
         except ValidationError as error:
-            lenient = [flaw for flaw in flaws_from(error.errors(), data) if flaw.path not in mismatches]
+            lenient = [flaw for flaw in self._flaws(error.errors(), data) if flaw.path not in mismatches]
             return Validated(flaws=[*mismatches.values(), *lenient])
         return Validated(value, list(mismatches.values()))
 
@@ -102,34 +155,30 @@ class PythonContract(Contract):
                     yield got(spot.path, "Input should be in ISO 8601 form, starting YYYY-MM-DD", spot.value)
         if self._number_choices:
             for spot in self.shape.walk(data, self._number_choices):
-                options = [option for node in spot.nodes for option in options_of(node)]
-                is_lookalike = spot.value in options and not any(
-                    same(spot.value, option) for option in options
-                )
-                if is_lookalike and not has_type(spot.value, types_in(spot.nodes)):
+                if self._is_lookalike(spot):
+                    options = [option for node in spot.nodes for option in options_of(node)]
                     yield got(spot.path, f"Input should be one of {dump_exactly(options)}", spot.value)
+
+    def _is_lookalike(self, spot: Spot) -> bool:
+        """Whether a value is a choice only because Python holds that True == 1."""
+        if spot.value not in (0, 1) or any(spot.value in self.shape.choices(node) for node in spot.nodes):
+            return False
+        twin = int(spot.value) if isinstance(spot.value, bool) else bool(spot.value)
+        is_offered = any(twin in self.shape.choices(node) for node in spot.nodes)
+        return is_offered and not has_type(spot.value, types_in(spot.nodes))
 
     def _with_exact_decimals(self, text: str) -> str:
         """Pydantic reads a JSON number through a float, so quote those that a float cannot hold."""
         data = load_exactly(text)
         for path, value, nodes in list(self.shape.walk(data, self._decimals)):
-            if (
-                isinstance(value, Spelled)
-                and _is_rounded(value)
-                and any(DECIMAL_MARK in node for node in nodes)
-            ):
+            is_decimal = any(DECIMAL_MARK in node for node in nodes)
+            if is_decimal and isinstance(value, Spelled) and _is_rounded(value):
                 data = replaced(data, path, value.digits)
         return dump_exactly(data)
 
-    def foreign_objects(self, data: Any, value: Any) -> list[Path]:
-        if not self._all_optional:
-            return []
-        if isinstance(value, BaseModel) and self.names and data and not value.model_fields_set:
-            return [()]
-        if self._reshapes_input:  # Its keys may be other than those that the schema shows.
-            return []
-        spots = self.shape.walk(data, self._all_optional)
-        return [spot.path for spot in spots if guards.is_foreign(spot, self._other_names)]
+
+def _is_pydantics_own(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("pydantic")
 
 
 def _is_rounded(number: Spelled) -> bool:
@@ -163,13 +212,3 @@ def _parts(core_schema: Any) -> Iterator[dict[str, Any]]:
     elif isinstance(core_schema, list | tuple):
         for part in core_schema:
             yield from _parts(part)
-
-
-def _other_names(parts: list[dict[str, Any]]) -> Iterator[str]:
-    """Keys that Pydantic accepts although the JSON Schema does not show them."""
-    by_name = any(part.get("validate_by_name") is True for part in parts)
-    for part in parts:
-        if isinstance(choices := part.get("validation_alias"), list):
-            yield from (choice[0] if isinstance(choice, list) else choice for choice in choices)
-        if by_name and isinstance(fields := part.get("fields"), dict):
-            yield from fields

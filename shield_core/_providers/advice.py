@@ -7,8 +7,8 @@ from typing import Any
 from shield_core._checks.contracts import contract_for
 from shield_core._providers.wire import STRICT_FORMATS, STRICT_KEYWORDS, is_open, optional_fields
 from shield_core._records.verdict import Path, pointer
-from shield_core._schema.marks import DECIMAL_MARK, MARK, is_marked
-from shield_core._schema.shape import ALIASES, Node, Shape, listed, options_of, types_in
+from shield_core._schema.marks import OWN_MARKS, is_marked
+from shield_core._schema.shape import Node, Shape, listed, options_of, types_in
 
 _MAX_DEPTH = 4
 _MAX_OPTIONS = 25
@@ -127,7 +127,7 @@ def _strict_mode_findings(node: Node) -> Iterator[tuple[str, str, str]]:
     if is_open(node):
         message = "Open-ended keys and untyped values cannot be enforced by strict mode."
         yield "open_keys", message, "Name the keys, or use a list of key and value objects."
-    ignored = {*_HARMLESS, MARK, DECIMAL_MARK, ALIASES} | ({"oneOf"} if "discriminator" in node else set())
+    ignored = {*_HARMLESS, *OWN_MARKS} | ({"oneOf"} if "discriminator" in node else set())
     dropped = sorted(node.keys() - STRICT_KEYWORDS - ignored)
     if node.get("format", "date") not in STRICT_FORMATS:
         dropped.append(f"the format {node['format']}")

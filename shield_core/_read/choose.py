@@ -110,7 +110,7 @@ class _Chooser:
                     raise
                 self.judged[candidate.json] = Reading.failed(fault)
         reading = self.judged[candidate.json]
-        if not reading.kind and self.closer_may_belong_earlier(candidate, reading):
+        if reading.json is not None and self.closer_may_belong_earlier(candidate, reading):
             message = "A closing bracket is missing, and it could go in more than one place."
             return Reading.failed(Unreadable(FailureKind.SYNTAX, message))
         return reading

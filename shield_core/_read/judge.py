@@ -7,6 +7,7 @@ from shield_core._checks import guards
 from shield_core._checks.contract import Contract
 from shield_core._checks.grounding import Source, ungrounded
 from shield_core._extract.decode import NotJson, decode, dump_exactly, load_exactly
+from shield_core._records.origin import Origin
 from shield_core._records.verdict import FailureKind, Flaw, Repair, Unreadable
 from shield_core._schema.shape import has_type
 
@@ -23,6 +24,8 @@ class Reading:
     repairs: list[Repair] = field(default_factory=list)
     kind: FailureKind | None = None
     flaws: list[Flaw] = field(default_factory=list)
+    position: int = 0  # Where the value's candidate starts in the reply.
+    origin: Origin = None
 
     @classmethod
     def failed(cls, fault: Unreadable) -> "Reading":
@@ -43,11 +46,11 @@ class Judge:
 
     def __call__(self, text: str, position: int = 0, wrappers: int = 0, parsed: Any = None) -> Reading:
         """Raises `Unreadable` if the text is not JSON or is doubtful."""
-        data, has_repeated_key = decode(text, parsed)
+        data, has_repeated_key = decode(text, parsed, believes=self.believes)
         if self.wrapper and not wrappers and isinstance(data, dict) and data.keys() == {self.wrapper}:
             inner = self(dump_exactly(load_exactly(text)[self.wrapper]), position, 1)
             return bare if inner.kind and not (bare := self(text, position, 1)).kind else inner
-        reading = Reading(None, text, data)
+        reading = Reading(None, text, data, position=position)
         if has_repeated_key:
             reading.json = dump_exactly(load_exactly(text))
             reading.repairs.append(Repair("duplicate_key", position))
@@ -63,19 +66,16 @@ class Judge:
         return reading
 
     def _validate(self, reading: Reading, position: int) -> None:
-        result = self.contract.validate(
+        result = self.contract.check(
             reading.json or "", reading.data, strict=self.strict, context=self.context
         )
         reading.value, reading.flaws = result.value, result.flaws
         if result.coerced_json:
             reading.json, reading.data = result.coerced_json, result.value
             reading.repairs.append(Repair("coerced", position))
-        if not result.flaws:
-            for path in self.contract.foreign_objects(reading.data, result.value):
-                reading.flaws.append(
-                    Flaw(path, "None of these keys is in the schema. Use the schema's keys.")
-                )
-        elif not any(flaw.path == () for flaw in result.flaws):  # So that one re-ask hears of every issue.
+        if result.flaws and all(
+            flaw.path for flaw in result.flaws
+        ):  # So that one re-ask hears of every issue.
             flawed = {flaw.path for flaw in result.flaws}
             reading.flaws += [
                 flaw for flaw in self._doubts(reading.json or "", reading.data) if flaw.path not in flawed

@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from shield_core._schema.shape import Node
+from shield_core._schema.shape import ALIASES, Node
 
 MARK = "x-shield-grounded"
 DECIMAL_MARK = "x-shield-decimal"
+CLASS_MARK = "x-shield-class"  # The name of the model, dataclass or TypedDict that an object becomes.
+FIELDS_MARK = "x-shield-fields"  # For each field of that class, the paths at which Pydantic looks for it.
+OWN_MARKS = {MARK, DECIMAL_MARK, CLASS_MARK, FIELDS_MARK, ALIASES}
 
 
 @dataclass(frozen=True)

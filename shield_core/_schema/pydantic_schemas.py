@@ -1,12 +1,11 @@
 """A Python type's JSON Schema, in two forms: one for models to see, and one with our own marks."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, get_type_hints
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from shield_core._schema.marks import DECIMAL_MARK, MARK, Grounded
+from shield_core._schema.marks import CLASS_MARK, DECIMAL_MARK, FIELDS_MARK, MARK, Grounded
 from shield_core._schema.shape import ALIASES, Node, listed
 
 
@@ -35,28 +34,45 @@ class Marking(Describing):
     def decimal_schema(self, schema: Any) -> Any:
         return {**super().decimal_schema(schema), DECIMAL_MARK: True}
 
-    def model_fields_schema(self, schema: Any) -> Any:
-        return _with_aliases(super().model_fields_schema(schema), schema["fields"].items())
+    def model_schema(self, schema: Any) -> Any:
+        node = super().model_schema(schema)
+        return node if schema.get("root_model") else _with_fields(node, schema)
 
     def typed_dict_schema(self, schema: Any) -> Any:
-        return _with_aliases(super().typed_dict_schema(schema), schema["fields"].items())
+        return _with_fields(super().typed_dict_schema(schema), schema)
 
-    def dataclass_args_schema(self, schema: Any) -> Any:
-        fields = [(field["name"], field) for field in schema["fields"]]
-        return _with_aliases(super().dataclass_args_schema(schema), fields)
+    def dataclass_schema(self, schema: Any) -> Any:
+        return _with_fields(super().dataclass_schema(schema), schema)
 
 
-def _with_aliases(node: Node, fields: Iterable[tuple[str, Any]]) -> Node:
-    """Record every other path at which a field may arrive, so that its checks follow it there."""
+def _with_fields(node: Node, class_schema: Any) -> Node:
+    """Record every path at which a field may arrive, so that its checks follow it there."""
+    config = class_schema.get("config", {})
+    paths = {name: _paths(name, field, config) for name, field in _fields(class_schema).items()}
     shown = node.get("properties", {})
-    for name, field in fields:
-        aliases = listed(field.get("validation_alias"))
-        paths = [*aliases, [name]] if aliases and isinstance(aliases[0], list) else [aliases, [name]]
-        own = next((shown[path[0]] for path in paths if len(path) == 1 and path[0] in shown), None)
-        for *way, last in filter(None, paths):
+    for name, own_paths in paths.items():
+        keys = [path[0] for path in own_paths if len(path) == 1]
+        own = next((shown[key] for key in (*keys, name) if key in shown), None)
+        for *way, last in own_paths:
             if own is not None and (way or last not in shown):
                 holder = node
                 for step in way:
                     holder = holder.setdefault(ALIASES, {}).setdefault(str(step), {})
                 holder.setdefault(ALIASES, {})[str(last)] = own
-    return node
+    return {**node, CLASS_MARK: getattr(class_schema.get("cls"), "__name__", ""), FIELDS_MARK: paths}
+
+
+def _fields(class_schema: Any) -> dict[str, Any]:
+    schema = class_schema.get("schema", class_schema)
+    while "fields" not in schema and "schema" in schema:  # Validators wrap the fields.
+        schema = schema["schema"]
+    fields = schema.get("fields", {})
+    return fields if isinstance(fields, dict) else {field["name"]: field for field in fields}
+
+
+def _paths(name: str, field: Any, config: Any) -> list[list[str | int]]:
+    aliases = listed(field.get("validation_alias"))
+    if not aliases or not config.get("validate_by_alias", True):
+        return [[name]]
+    paths = aliases if isinstance(aliases[0], list) else [aliases]
+    return [*paths, [name]] if config.get("validate_by_name") else paths

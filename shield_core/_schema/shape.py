@@ -1,11 +1,14 @@
 """Questions about a JSON Schema that a validator does not answer, such as "which keys belong here?"."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Container, Iterator, Sequence
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urldefrag, urljoin
 
 from shield_core._records.verdict import Path
+from shield_core._schema.forms import Choices, Form, meant
+from shield_core._schema.json_types import has_type as has_type
+from shield_core._schema.json_types import json_type as json_type
 
 Node = dict[str, Any]
 
@@ -17,18 +20,7 @@ SCHEMA_HOLDERS = (
     *("additionalProperties", "unevaluatedProperties", "propertyNames"),
     *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
 )
-_JSON_TYPES = {
-    type(None): "null",
-    bool: "boolean",
-    int: "integer",
-    str: "string",
-    list: "array",
-    dict: "object",
-}
-
-
-def json_type(value: object) -> str:
-    return _JSON_TYPES.get(type(value), "number")
+_ANY_FORM = Form()
 
 
 def listed(value: Any) -> list[Any]:
@@ -50,6 +42,47 @@ def names_in(nodes: Sequence[Node]) -> set[str]:
     return {name for node in nodes for name in node.get("properties", ())}
 
 
+def keys_in(nodes: Sequence[Node]) -> set[str]:
+    """The keys that are heard: the declared names, and what else Pydantic takes for them."""
+    return names_in(nodes) | {key for node in nodes for key in node.get(ALIASES, ())}
+
+
+def required_in(nodes: Sequence[Node]) -> set[str]:
+    return {name for node in nodes for name in listed(node.get("required")) if isinstance(name, str)}
+
+
+def items_of(node: Node) -> tuple[list[Any], Any]:
+    """The schemas of a list's leading items, and that of the rest."""
+    items = node.get("items")
+    if isinstance(items, list):  # The form of the drafts before 2020.
+        return items, node.get("additionalItems")
+    return node.get("prefixItems", []), items
+
+
+def matching(node: Node, key: str) -> list[Any]:
+    """The schemas that `patternProperties` has for a key."""
+    return [sub for pattern, sub in node.get("patternProperties", {}).items() if _matcher(pattern)(key)]
+
+
+@lru_cache(1024)
+def _matcher(pattern: str) -> Callable[[str], bool]:
+    """By the validator's own engine, since `re` speaks another dialect."""
+    import jsonschema_rs  # Slow to import, and often not needed.
+
+    try:
+        return jsonschema_rs.Draft202012Validator({"pattern": pattern}).is_valid
+    except ValueError:  # Pydantic's dialect is another again.
+        return lambda _: True
+
+
+def is_union(node: Node) -> bool:
+    return "anyOf" in node or "oneOf" in node
+
+
+def unions_of(node: Node) -> list[list[Any]]:
+    return [node[keyword] for keyword in ("anyOf", "oneOf") if keyword in node]
+
+
 def types_in(nodes: Sequence[Node]) -> set[str]:
     declared = {kind for node in nodes for kind in listed(node.get("type"))}
     return declared | {json_type(option) for node in nodes for option in options_of(node)}
@@ -66,11 +99,6 @@ def implied_types(node: Node) -> list[str]:
 
 def options_of(node: Node) -> list[Any]:
     return [node["const"]] if "const" in node else listed(node.get("enum"))
-
-
-def has_type(value: object, types: set[str]) -> bool:
-    kind = json_type(value)
-    return not types or kind in types or (kind == "integer" and "number" in types)
 
 
 def declares_open_keys(node: Node) -> bool:
@@ -95,6 +123,8 @@ class Shape:
         self._identified: dict[str, Node] = {}
         self._targets: dict[int, Node] = {}
         self._expanded: dict[int, list[Node]] = {}
+        self._forms: dict[int, list[Form]] = {}
+        self._choices: dict[int, Choices] = {}
         self.nodes = self._index(root, "")
         for node in self.nodes:  # The list grows: a $ref may point at a schema under any key.
             if (target := self._look_up(node)) is not None:
@@ -130,9 +160,8 @@ class Shape:
         target: Any = self._identified.get(resource)
         try:
             for step in unquote(fragment).split("/")[1:]:
-                target = target[
-                    int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")
-                ]
+                key = step.replace("~1", "/").replace("~0", "~")
+                target = target[int(key) if isinstance(target, list) else key]
         except (LookupError, TypeError, ValueError):
             return None
         return target if isinstance(target, dict) else None
@@ -157,46 +186,75 @@ class Shape:
         if not isinstance(node, dict):
             return []
         if id(node) not in self._expanded:
-            self._expanded[id(node)] = self._gather(node, lambda _: True)
+            self._expanded[id(node)] = self._gather(node, _optional_parts)
         return self._expanded[id(node)]
 
-    def _gather(self, top: Node, follow: Callable[[Node], bool]) -> list[Node]:
+    def _gather(self, top: Node, optional: Callable[[Node], list[Any]] = lambda _: []) -> list[Node]:
+        """The parts that apply for certain, and those of each part's others that `optional` picks."""
         found: dict[int, Node] = {}
         pending: list[Any] = [top]
         while pending:
             node = pending.pop()
             if isinstance(node, dict) and id(node) not in found:
                 found[id(node)] = node
-                branches = [*node.get("anyOf", ()), *node.get("oneOf", ())]
-                dependent = [
-                    *node.get("dependentSchemas", {}).values(),
-                    *node.get("dependencies", {}).values(),
-                ]
-                brought = [self.target(node), *node.get("allOf", ()), *filter(follow, branches), *dependent]
-                pending += reversed([*brought, node.get("then"), node.get("else")])
+                pending += reversed([self.target(node), *node.get("allOf", ()), *optional(node)])
         return list(found.values())
 
     def applying(self, node: Any, value: Any) -> list[Node]:
-        """Like `expand`, but without the branches of a union that plainly do not fit `value`."""
-        nodes = self.expand(node)
-        if len(nodes) > 2 and any("anyOf" in each or "oneOf" in each for each in nodes):
-            fitting = self._gather(node, lambda branch: self._may_fit(branch, value))
-            return fitting if types_in(fitting) else nodes
-        return nodes
+        """Like `expand`, but without the branches and conditions that `value` was not meant for."""
 
-    def _may_fit(self, branch: Any, value: Any) -> bool:
-        nodes = self.expand(branch)
-        if not has_type(value, types_in(nodes)):
-            return False
-        if not isinstance(value, dict) or not nodes:
-            return True
-        own = self.target(branch) or branch
+        def picked(part: Node) -> list[Any]:
+            branches = [branch for union in unions_of(part) for branch in self.meant(union, value)]
+            conditions = self.forms(part.get("if", True))
+            may_hold = not isinstance(value, dict) or any(form.could_take(value) for form in conditions)
+            return [*branches, *_dependents(part), part.get("then") if may_hold else None, part.get("else")]
+
+        nodes = self.expand(node)
+        has_choice = len(nodes) > 1 and any(is_union(each) or "if" in each for each in nodes)
+        return self._gather(node, picked) if has_choice else nodes
+
+    def meant(self, branches: Sequence[Any], value: Any) -> list[Any]:
+        """The branches that `value` was meant for, whether or not it is valid under them."""
+        chosen = meant([form for branch in branches for form in self.forms(branch)], value)
+        return [branch for branch in branches if any(form in chosen for form in self.forms(branch))]
+
+    def forms(self, node: Any) -> list[Form]:
+        """The forms that a value may take under `node`: one, or one for each branch of its unions."""
+        if not isinstance(node, dict):
+            return [_ANY_FORM] if node else []
+        if id(node) not in self._forms:
+            self._forms[id(node)] = []  # A union that holds itself gains nothing by that.
+            certain = self._gather(node)
+            unions = [union for each in certain for union in unions_of(each)]
+            if len(unions) == 1 and not names_in(certain):
+                self._forms[id(node)] = [form for branch in unions[0] for form in self.forms(branch)]
+            else:
+                self._forms[id(node)] = [self._form(certain, self.expand(node))]
+        return self._forms[id(node)]
+
+    def _form(self, certain: list[Node], possible: list[Node]) -> Form:
+        items = [each for child in self.children(possible, 0) for each in self.expand(child)]
         tags = {
-            name: options_of(sub) for name, sub in own.get("properties", {}).items() if isinstance(sub, dict)
+            name: choices
+            for node in certain
+            for name, field in node.get("properties", {}).items()
+            for part in self._gather(field)
+            if (choices := self.choices(part))
         }
-        if any(options and name in value and value[name] not in options for name, options in tags.items()):
-            return False
-        return all(name in value for name in listed(own.get("required")))
+        return Form(
+            types=frozenset(types_in(possible)),
+            keys=frozenset(keys_in(possible)),
+            item_keys=frozenset(keys_in(items)),
+            required=frozenset(required_in(certain)),
+            tags=tags,
+            has_branches=any(map(is_union, certain)),
+        )
+
+    def choices(self, node: Node) -> Choices:
+        """The node's `options_of`, in a form that is quick to search."""
+        if id(node) not in self._choices:
+            self._choices[id(node)] = Choices(options_of(node))
+        return self._choices[id(node)]
 
     def children(self, nodes: Sequence[Node], step: str | int) -> list[Node]:
         """The schemas declared for one key or index under `nodes`."""
@@ -205,15 +263,12 @@ class Shape:
             if ALIASES in node and str(step) in node[ALIASES]:
                 found.append(node[ALIASES][str(step)])
             elif isinstance(step, str):
-                found.append(node.get("properties", {}).get(step, node.get("additionalProperties")))
-                if step not in node.get("properties", ()):
-                    found += node.get("patternProperties", {}).values()
+                if step in node.get("properties", ()):
+                    found.append(node["properties"][step])
+                else:
+                    found += matching(node, step) or [node.get("additionalProperties")]
             else:
-                items = node.get("items")
-                leading, rest = (
-                    (items, node.get("additionalItems")) if isinstance(items, list) else ([], items)
-                )
-                leading = node.get("prefixItems", leading)
+                leading, rest = items_of(node)
                 found.append(leading[step] if step < len(leading) else rest)
         return [child for child in found if isinstance(child, dict)]
 
@@ -230,11 +285,12 @@ class Shape:
                 pending += parents.get(id(node), ())
         return found
 
-    def walk(self, data: Any, only: set[int] | None = None) -> Iterator[Spot]:
+    def walk(self, data: Any, only: set[int] | None = None, start: Node | None = None) -> Iterator[Spot]:
         """Every spot of `data`, parents first. With `only`, just those under the given nodes."""
-        if only is not None and id(self.root) not in only:
+        start = self.root if start is None else start
+        if only is not None and id(start) not in only:
             return
-        pending = [Spot((), data, self.applying(self.root, data))]
+        pending = [Spot((), data, self.applying(start, data))]
         while pending:
             yield (spot := pending.pop())
             if isinstance(spot.value, dict | list):
@@ -242,8 +298,27 @@ class Shape:
                 for step in reversed(steps):
                     declared, item = self.children(spot.nodes, step), spot.value[step]
                     if only is None or not only.isdisjoint(map(id, declared)):
-                        nodes = [node for child in declared for node in self.applying(child, item)]
-                        pending.append(Spot((*spot.path, step), item, _distinct(nodes)))
+                        pending.append(Spot((*spot.path, step), item, self.under(declared, item)))
+
+    def under(self, declared: Sequence[Node], value: Any) -> list[Node]:
+        """What applies to a value that several parts of the schema declare."""
+        return _distinct([node for each in declared for node in self.applying(each, value)])
+
+    def nodes_at(self, data: Any, path: Path) -> list[Node]:
+        nodes = self.applying(self.root, data)
+        for step in path:
+            data = data[step]
+            nodes = self.under(self.children(nodes, step), data)
+        return nodes
+
+
+def _optional_parts(node: Node) -> list[Any]:
+    branches = [branch for union in unions_of(node) for branch in union]
+    return [*branches, *_dependents(node), node.get("then"), node.get("else")]
+
+
+def _dependents(node: Node) -> list[Any]:
+    return [*node.get("dependentSchemas", {}).values(), *node.get("dependencies", {}).values()]
 
 
 def _distinct(nodes: list[Node]) -> list[Node]:
@@ -252,6 +327,10 @@ def _distinct(nodes: list[Node]) -> list[Node]:
 
 def _join(base: str, reference: str) -> str:
     return base + reference if reference.startswith("#") else urljoin(base, reference)
+
+
+def is_within(path: Path, places: Container[Path]) -> bool:
+    return any(path[:depth] in places for depth in range(len(path) + 1))
 
 
 def value_at(data: Any, path: Path) -> Any:

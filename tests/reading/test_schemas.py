@@ -5,6 +5,7 @@ import datetime
 import enum
 import json
 import uuid
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Annotated, Generic, Literal, TypeVar
 
@@ -240,6 +241,7 @@ def test_async_validator_is_rejected():
         ({"type": "text"}, {}, ValueError, "not valid at /type"),
         ('{"type": "object"}', {}, TypeError, "not a str"),
         (type("Opaque", (), {}), {}, TypeError, "cannot be used as a schema"),
+        *[(lazy, {}, TypeError, r"Use list\[") for lazy in (Iterable[Row], Box[Iterable[int]])],
         (Point(1.0), {}, TypeError, "schema"),
         (Row, {"max_repair": 1}, TypeError, "Did you mean 'max_repairs'"),
         (Row, {"max_repairs": -1}, ValueError, "max_repairs"),

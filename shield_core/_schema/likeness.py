@@ -1,0 +1,113 @@
+"""Whether a key was meant as a name that the schema declares, in any script."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from typing import NamedTuple
+
+_LONGEST_KEY = 200
+_SHORTEST_WITH_A_TYPO = 4  # Shorter names differ by a letter and mean other things: "id" and "ip".
+_LONGEST_ENDING = 2
+_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR")
+# Read against the kinds of a key's characters: A is a capital, a another letter, 1 a digit, _ a separator.
+_WORD = re.compile(
+    r"""
+      A{2,} a? (?!a)    # An acronym, perhaps in the plural: URLs
+    | A+ (?=Aa)         # An acronym before a word: the HTTP of HTTPCode
+    | A? a+ | A
+    | u+                # Letters of a script that does not part its words.
+    | 1+
+    """,
+    re.VERBOSE,
+)
+
+
+class _Spelling(NamedTuple):
+    letters: str  # Without case, accents or separators.
+    singular: str
+    words: frozenset[str]
+    is_unspaced: bool
+
+
+def plain(key: str) -> str:
+    """What is left of a key without its case, accents, separators and English plurals."""
+    return _spelling(key).singular
+
+
+def is_near(key: str, name: str) -> bool:
+    """Whether one is the other misspelt, or holds all of its words."""
+    sent, declared = _spelling(key), _spelling(name)
+    return _is_misspelt(sent, declared) or _holds(sent, declared) or _holds(declared, sent)
+
+
+def is_misspelt(key: str, name: str) -> bool:
+    """Whether they differ only by case, separators, a plural or a slip of one letter."""
+    return _is_misspelt(_spelling(key), _spelling(name))
+
+
+def differs_by_ending(key: str, name: str) -> bool:
+    """As the plurals of many languages do (Kind, Kinder), but other words too (count, country)."""
+    shorter, longer = sorted((_spelling(key).letters, _spelling(name).letters), key=len)
+    is_close = len(longer) - len(shorter) <= _LONGEST_ENDING and not longer[-1:].isdigit()
+    return is_close and len(shorter) >= _SHORTEST_WITH_A_TYPO and longer.startswith(shorter[:-1])
+
+
+def _is_misspelt(one: _Spelling, other: _Spelling) -> bool:
+    if one.singular == other.singular:
+        return True
+    shortest = _SHORTEST_WITH_A_TYPO - 1 if one.is_unspaced else _SHORTEST_WITH_A_TYPO
+    for form in ("NFD", "NFC") if one.is_unspaced else ("NFD",):  # Korean slips by a letter or a syllable.
+        shorter, longer = sorted(
+            (unicodedata.normalize(form, each.letters) for each in (one, other)), key=len
+        )
+        if _is_one_slip_apart(shorter, longer, may_change_a_letter=len(longer) >= shortest):
+            return True
+    return False
+
+
+def _is_one_slip_apart(shorter: str, longer: str, *, may_change_a_letter: bool) -> bool:
+    slip = next((place for place, letter in enumerate(shorter) if letter != longer[place]), len(shorter))
+    rest, other_rest = shorter[slip:], longer[slip:]
+    if rest[:1].isdigit() and other_rest[:1].isdigit():  # line1 is not line2.
+        return False
+    is_swapped = len(longer) > 2 and rest == other_rest[1::-1] + other_rest[2:]
+    is_dropped_or_changed = other_rest[1:] in (rest, rest[1:]) and len(longer) - len(shorter) <= 1
+    return is_swapped or (may_change_a_letter and is_dropped_or_changed)
+
+
+def _holds(whole: _Spelling, part: _Spelling) -> bool:
+    if part.is_unspaced and len(part.letters) > 1 and part.letters in whole.letters:
+        return True
+    return bool(part.words) and part.words <= whole.words
+
+
+def _spelling(key: str) -> _Spelling:
+    return _spell(key[:_LONGEST_KEY])  # So that the cache stays small.
+
+
+@lru_cache(4096)
+def _spell(key: str) -> _Spelling:
+    bare = "".join(each for each in unicodedata.normalize("NFKD", key) if not unicodedata.combining(each))
+    kinds = "".join(map(_kind, bare))
+    # By way of capitals, so that Turkish ı meets the i that its capital turns into.
+    words = [bare[word.start() : word.end()].upper().casefold() for word in _WORD.finditer(kinds)]
+    letters = "".join(words) or key
+    return _Spelling(letters, _singular(letters), frozenset(map(_singular, words)), "u" in kinds)
+
+
+def _kind(character: str) -> str:
+    category = unicodedata.category(character)
+    if category[0] not in "LM":
+        return "1" if category[0] == "N" else "_"
+    if unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS):
+        return "u"
+    return "A" if character.isupper() else "a"
+
+
+def _singular(word: str) -> str:
+    """A stem that a word shares with its plural. It need not be a word: "cities" and "city" give "citi"."""
+    if len(word) > 2:
+        word = word.replace("children", "child").removesuffix("s")
+    if len(word) > 3:
+        word = word.removesuffix("e").removesuffix("s")
+    return word[:-1] + "i" if word.endswith("y") else word
