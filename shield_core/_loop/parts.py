@@ -1,69 +1,175 @@
-"""Finding an asked-for part in the model's answer, or declining: a wrong match corrupts another item."""
+"""Matching the model's answer to the parts that were asked for. A wrong match corrupts another item."""
 
-from enum import Enum, auto
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+from shield_core._extract.decode import same, shorten
 from shield_core._records.verdict import Path, pointer
 
 # Each failed part's place, nested as in the value. A leaf is empty.
 Tree = dict[str | int, "Tree"]
 
 
-class NoPart(Enum):
-    ABSENT = auto()
-    REMOVED = auto()  # The answer repeats the part's whole object without it.
+def tree_of(paths: Iterable[Path]) -> Tree:
+    tree: Tree = {}
+    for path in paths:
+        branch = tree
+        for step in path:
+            branch = branch.setdefault(step, {})
+    return tree
 
 
-def take(answer: Any, old: Any, tree: Tree, path: Path) -> Any:
-    """What `answer` offers for `path` of the value `old`."""
-    if isinstance(answer, dict) and pointer(path) in answer:
-        return answer[pointer(path)]
-    for step in path:
-        if isinstance(answer, dict) and str(step) in answer:
-            answer = answer[str(step)]
-        elif isinstance(answer, list) and isinstance(step, int):
-            answer = _item(answer, old, tree, step)
-        elif isinstance(answer, dict) and isinstance(old, dict) and step in old and not tree[step]:
-            kept = old.keys() - tree.keys()
-            return NoPart.REMOVED if kept and kept <= answer.keys() else NoPart.ABSENT
+@dataclass
+class Edits:
+    """What an answer does to the value."""
+
+    taken: dict[Path, Path] = field(default_factory=dict)  # From a place in the value to one in the answer.
+    removed: list[Path] = field(default_factory=list)
+    conflicts: bool = False  # It changes a part that had no issue, so its other parts cannot be trusted.
+
+    def add(self, other: "Edits") -> None:
+        self.taken |= other.taken
+        self.removed += other.removed
+        self.conflicts |= other.conflicts
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """One place in the value, with what the answer has for it."""
+
+    path: Path
+    old: Any
+    failed: Tree
+    answer_path: Path
+    new: Any
+
+    def inner(self, step: str | int, answer_step: str | int) -> "_Pair":
+        old = self.old[step] if self.failed[step] else None
+        path, answer_path = (*self.path, step), (*self.answer_path, answer_step)
+        return _Pair(path, old, self.failed[step], answer_path, self.new[answer_step])
+
+    def taken_whole(self) -> Edits:
+        return Edits({self.path: self.answer_path})
+
+
+@dataclass(frozen=True)
+class Matcher:
+    names: Container[str]  # The schema's keys.
+    dropped: Container[Path]  # Keys that go in any case, so that the answer need not repeat them.
+    null_removes: Container[Path]
+    heeds_changes: bool
+
+    def match(self, old: Any, answer: Any, paths: Sequence[Path]) -> Edits:
+        whole = _Pair((), old, tree_of(paths), (), answer)
+        edits = self._match(whole)
+        if edits.conflicts and self._stands_alone(whole):
+            return whole.taken_whole()
+        if isinstance(answer, dict):
+            edits.taken |= {path: (pointer(path),) for path in paths if pointer(path) in answer}
+            edits.conflicts |= self.heeds_changes and _points_elsewhere(answer, old, paths)
+        return edits
+
+    def _match(self, pair: _Pair) -> Edits:
+        if pair.new is None and pair.path in self.null_removes:
+            return Edits(removed=[pair.path])
+        if not pair.failed:
+            return pair.taken_whole()
+        if isinstance(pair.new, dict):
+            return self._match_members(pair)
+        if isinstance(pair.new, list) and isinstance(pair.old, list):
+            return self._match_items(pair)
+        return Edits()
+
+    def _match_members(self, pair: _Pair) -> Edits:
+        """The answer is an object. It stands for one, or for a list whose items it keys by index."""
+        edits = Edits(conflicts=self.heeds_changes and self._changes_a_sound_part(pair))
+        sound = self._sound(pair)
+        repeats_the_rest = bool(sound) and all(str(step) in pair.new for step in sound)
+        for step, below in pair.failed.items():
+            if str(step) in pair.new:
+                edits.add(self._match(pair.inner(step, str(step))))
+            elif repeats_the_rest and not below and isinstance(pair.old, dict) and step in pair.old:
+                edits.removed.append((*pair.path, step))
+        return edits
+
+    def _match_items(self, pair: _Pair) -> Edits:
+        """The answer is a list, so only its length and its items can tell which item is which."""
+        old, new, failed = pair.old, pair.new, sorted(map(int, pair.failed))
+        sound = self._sound(pair)
+        others = [item for index, item in enumerate(new) if index not in pair.failed]
+        is_padded = bool(others) and all(item in ({}, None) for item in others) and failed[-1] < len(new)
+        is_full_length = len(new) == max(len(old), failed[-1] + 1)
+        if is_padded or (is_full_length and all(same(old[index], new[index]) for index in sound)):
+            places = dict(zip(failed, failed, strict=True))
+        elif (sound or not new) and _holds_in_order(new, sound.values()):  # Failed items have been left out.
+            return pair.taken_whole()
+        elif len(new) == len(failed) < len(old) and not any(item in sound.values() for item in new):
+            places = {index: place for place, index in enumerate(failed)}  # Only the failed items, in order.
         else:
-            return NoPart.ABSENT
-        if isinstance(step, int) and tree[step] and _is_another_item(answer, old, step, tree[step]):
-            return NoPart.ABSENT
-        tree = tree[step]
-        old = old[step] if tree else None
-    return answer
+            return Edits(conflicts=True)
+        edits = Edits()
+        for index, place in places.items():
+            edits.add(self._match(pair.inner(index, place)))
+        return edits
+
+    def _sound(self, pair: _Pair) -> dict[Any, Any]:
+        """The members or items that had no issue."""
+        parts = pair.old.items() if isinstance(pair.old, dict) else enumerate(pair.old)
+        kept = ((step, part) for step, part in parts if (*pair.path, step) not in self.dropped)
+        return {step: part for step, part in kept if step not in pair.failed}
+
+    def _changes_a_sound_part(self, pair: _Pair) -> bool:
+        sound = {str(step): part for step, part in self._sound(pair).items()}
+        asked = set(map(str, pair.failed))
+        for key, part in pair.new.items():
+            if key in sound and not _repeats(part, sound[key]):
+                return True
+            is_new = key not in sound and key not in asked and (*pair.path, key) not in self.dropped
+            if is_new and part is not None and (key in self.names or key.isdigit()):
+                return True
+        return False
+
+    def _stands_alone(self, pair: _Pair) -> bool:
+        """Whether the answer has all of this object or list, and not just some parts of it."""
+        if type(pair.new) is not type(pair.old):
+            return False
+        sound = self._sound(pair)
+        if isinstance(pair.old, list):
+            is_whole = len(pair.new) >= len(pair.old) or _holds_in_order(pair.new, sound.values())
+            keys = [item.keys() for item in pair.old if isinstance(item, dict)]
+            shared = set(keys[0]).intersection(*keys) if keys else set()
+            return is_whole and all(shared <= item.keys() for item in pair.new if isinstance(item, dict))
+        holders = [step for step, below in pair.failed.items() if below]
+        has_the_sound = all(
+            key in pair.new and not _abridges(pair.new[key], old) for key, old in sound.items()
+        )
+        return has_the_sound and all(
+            step in pair.new and self._stands_alone(pair.inner(step, step)) for step in holders
+        )
 
 
-def _item(answer: list[Any], old: list[Any], tree: Tree, index: int) -> Any:
-    if len(answer) == max(len(old), max(map(int, tree)) + 1):  # The whole list.
-        beside = [place for place in (index - 1, index + 1) if 0 <= place < len(old) and place not in tree]
-        has_moved = any(answer[place] != old[place] and answer[place] in old for place in beside)
-        return NoPart.ABSENT if has_moved else answer[index]
-    others = [item for place, item in enumerate(answer) if place not in tree]
-    if index < len(answer) and others and all(item in ({}, None) for item in others):
-        return answer[index]  # Padded up to its place.
-    if len(answer) == len(tree) and index < len(old):  # Only the failed items, in order.
-        item = answer[sorted(map(int, tree)).index(index)]
-        if _agrees(item, old[index], tree[index]) if tree[index] else item == old[index] or item not in old:
-            return item
-    return NoPart.ABSENT
+def _points_elsewhere(answer: dict[str, Any], old: Any, paths: Sequence[Path]) -> bool:
+    """Whether an answer that is keyed by JSON Pointers has one that was not asked for."""
+    pointers = {key for key in answer if key.startswith("/") and key not in old}
+    return not pointers <= set(map(pointer, paths))
 
 
-def _is_another_item(item: Any, old: list[Any], index: int, failed: Tree) -> bool:
-    return not _agrees(item, old[index], failed) and any(
-        isinstance(other, dict) and _agrees(item, other, failed) for other in old
-    )
+def _repeats(new: Any, old: Any) -> bool:
+    """Whether `new` says nothing that `old` does not. It may echo an excerpt, which shortens strings."""
+    if isinstance(new, dict) and isinstance(old, dict):
+        return all(_repeats(item, old.get(key)) for key, item in new.items())
+    return same(new, old) or (isinstance(old, str) and new == shorten(old))
 
 
-def _agrees(item: Any, original: Any, failed: Tree) -> bool:
-    """Whether the fields that had no issue are the same, but for letter case."""
-    if not (isinstance(item, dict) and isinstance(original, dict)):
-        return True
-    return all(
-        _folded(original[key]) == _folded(item[key]) for key in item.keys() & original.keys() - {*failed}
-    )
+def _abridges(new: Any, old: Any) -> bool:
+    if isinstance(new, dict) and isinstance(old, dict):
+        return any(key not in new or _abridges(new[key], item) for key, item in old.items())
+    if isinstance(old, dict | list):
+        return type(new) is not type(old) or len(new) < len(old) or any(map(_abridges, new, old))
+    return isinstance(old, str) and new == shorten(old) != old
 
 
-def _folded(value: Any) -> Any:
-    return value.casefold() if isinstance(value, str) else value
+def _holds_in_order(items: list[Any], wanted: Iterable[Any]) -> bool:
+    remaining = iter(items)
+    return all(any(same(item, each) for item in remaining) for each in wanted)

@@ -1,18 +1,44 @@
-"""Asking for some parts of a value, and merging the answer without touching any other part."""
+"""Asking for some parts of a value, and merging the answer where that mixes no two replies."""
 
 import copy
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+from shield_core._checks.grounding import is_ungrounded
 from shield_core._checks.guards import is_notation
+from shield_core._checks.strays import Stray
 from shield_core._extract.decode import dump_exactly, load_exactly, shorten
-from shield_core._loop.parts import NoPart, Tree, take
+from shield_core._loop.parts import Edits, Matcher, Tree, tree_of
 from shield_core._prompt.compact import compact
+from shield_core._records.origin import Origin
 from shield_core._records.verdict import Flaw, Path
-from shield_core._schema.shape import DEFINITIONS, Node, Shape, listed, replaced, value_at
+from shield_core._schema.shape import (
+    DEFINITIONS,
+    Node,
+    Shape,
+    items_of,
+    replaced,
+    required_in,
+    types_in,
+    value_at,
+)
 
 _NEIGHBOURS = 6
+_HOW_TO_REMOVE = "To remove an item that the input does not have, give null for it."
+_MAX_DEPTH = 24  # A request for a deeper part is no easier to follow than one for the whole value.
+
+
+@dataclass(frozen=True)
+class Merge:
+    """The value after an answer. `json` is None if nothing could be taken from the answer."""
+
+    json: str | None = None
+    taken: Mapping[Path, Path] = field(
+        default_factory=dict
+    )  # For each part of the value, its place in the answer.
+    removed: tuple[Path, ...] = ()
+    needs_whole: bool = False  # The answer changed a sound part too, and is not whole enough to stand alone.
 
 
 @dataclass(frozen=True)
@@ -21,40 +47,65 @@ class Patch:
     paths: tuple[Path, ...]
     removals: tuple[Path, ...] = ()
     may_omit: bool = False  # The parts are asked for the first time, so optional ones stay optional.
+    doubtful_items: tuple[Path, ...] = ()  # List items that may be invented, so that null removes them.
+    origin: Origin = field(default=None, compare=False)  # Of `json`.
 
     @classmethod
-    def for_flaws(cls, json: str, flaws: Sequence[Flaw]) -> "Patch | None":
+    def for_flaws(cls, json: str, flaws: Sequence[Flaw], origin: Origin = None) -> "Patch | None":
         """None if only a whole new value can mend the flaws."""
-        flawed = {flaw.path for flaw in flaws}
-        outermost = [
-            flaw for flaw in flaws if not any(flaw.path[:n] in flawed for n in range(len(flaw.path)))
-        ]
-        paths = tuple(dict.fromkeys(flaw.path for flaw in outermost if not flaw.unexpected))
-        if not paths or () in paths:
+        if any(isinstance(flaw, Stray) or not 0 < len(flaw.path) <= _MAX_DEPTH for flaw in flaws):
             return None
-        return cls(json, paths, tuple(flaw.path for flaw in outermost if flaw.unexpected))
+        flawed = {flaw.path for flaw in flaws}
+        outermost = [flaw for flaw in flaws if flawed.isdisjoint(_holders(flaw.path))]
+        paths = tuple(dict.fromkeys(flaw.path for flaw in outermost if not flaw.unexpected))
+        removals = tuple(flaw.path for flaw in outermost if flaw.unexpected)
+        items = (_item_around(flaw.path) for flaw in outermost if is_ungrounded(flaw))
+        return (
+            cls(json, paths, removals, doubtful_items=tuple(filter(None, items)), origin=origin)
+            if paths
+            else None
+        )
 
     def schema(self, shape: Shape) -> Node:
         """The schema of the answer: the value's own shape, with each list as an object keyed by index."""
+        removable = self._removable(shape)
 
-        def part(tree: Tree, declared: list[Node], value: Any) -> Node:
-            if not tree:
-                return copy.deepcopy(
-                    declared[0] if len(declared) == 1 else {"anyOf": declared} if declared else {}
-                )
-            nodes = [node for each in declared for node in shape.applying(each, value)]
-            fields = {
-                str(step): part(below, shape.children(nodes, step), value[step] if below else None)
-                for step, below in tree.items()
-            }
-            required = {name for node in nodes for name in listed(node.get("required"))}
-            needed = [name for name in fields if name in required or not self.may_omit]
-            return {"type": "object", "properties": fields, "required": needed}
+        def part(path: Path, tree: Tree, declared: list[Node], value: Any) -> Node:
+            if tree:
+                nodes = shape.under(declared, value)
+                fields = {
+                    str(step): part(
+                        (*path, step), below, shape.children(nodes, step), value[step] if below else None
+                    )
+                    for step, below in tree.items()
+                }
+                needed = [name for name in fields if name in required_in(nodes) or not self.may_omit]
+                branches: list[Node] = [{"type": "object", "properties": fields, "required": needed}]
+            else:
+                branches = copy.deepcopy(declared) or [{}]
+            if path in removable:
+                branches.append({"type": "null"})
+            return branches[0] if len(branches) == 1 else {"anyOf": branches}
 
-        return _with_definitions(part(_tree(self.paths), [shape.root], load_exactly(self.json)), shape.root)
+        return _with_definitions(
+            part((), tree_of(self.paths), [shape.root], load_exactly(self.json)), shape.root
+        )
 
     def request(self, shape: Shape) -> str:
-        return f"Reply with a JSON object that holds only these parts: {compact(Shape(self.schema(shape)))}"
+        parts = compact(Shape(self.schema(shape)))
+        request = f"Reply with a JSON object that holds only these parts: {parts}"
+        return f"{_HOW_TO_REMOVE} {request}" if self._removable(shape) else request
+
+    def _removable(self, shape: Shape) -> set[Path]:
+        """The doubtful items, but for those of a tuple, and those that null is a value for."""
+        data = load_exactly(self.json) if self.doubtful_items else None
+        removable = set()
+        for path in self.doubtful_items:
+            lists = shape.nodes_at(data, path[:-1])
+            types = types_in(shape.under(shape.children(lists, path[-1]), None))
+            if "null" not in types and not any(items_of(node)[0] for node in lists):
+                removable.add(path)
+        return removable
 
     def excerpt(self) -> str:
         """The failed parts with a few of their neighbours, by which the model can tell the items apart."""
@@ -66,49 +117,64 @@ class Patch:
             shown = {str(step): part(below, value[step]) for step, below in tree.items() if step in present}
             if isinstance(value, dict):
                 scalars = [
-                    key
-                    for key, item in value.items()
-                    if key not in tree and not isinstance(item, dict | list)
+                    key for key in value if key not in tree and not isinstance(value[key], dict | list)
                 ]
                 shown = {key: _short(value[key]) for key in scalars[:_NEIGHBOURS]} | shown
             return shown
 
-        return dump_exactly(part(_tree(self.paths), load_exactly(self.json)))
+        return dump_exactly(part(tree_of(self.paths), load_exactly(self.json)))
 
-    def merged(self, answer_json: str, shape: Shape) -> str | None:
-        """The value with the parts that the answer holds. None if it holds none of them."""
-        data, answer, tree = load_exactly(self.json), load_exactly(answer_json), _tree(self.paths)
-        offered = {path: take(answer, data, tree, path) for path in self.paths}
-        echoed = {path for path, part in offered.items() if is_notation(str(path[-1]), part, shape)}
-        if echoed and self.may_omit:  # Left out, the field would silently get its default.
-            return None
-        found = {
-            path: part for path, part in offered.items() if part is not NoPart.ABSENT and path not in echoed
-        }
-        for path, part in found.items():
-            parent = value_at(data, path[:-1])
-            if part is NoPart.REMOVED:
-                del parent[path[-1]]
-            elif isinstance(parent, list) and path[-1] == len(parent):
-                parent.append(part)
-            elif isinstance(parent, dict) or path[-1] in range(len(parent)):
-                replaced(data, path, part)
-        for path in self.removals:
-            value_at(data, path[:-1]).pop(path[-1], None)
-        return dump_exactly(data) if found or (self.may_omit and answer == {}) else None
+    def merge(self, answer_json: str, shape: Shape) -> Merge:
+        data, answer = load_exactly(self.json), load_exactly(answer_json)
+        matcher = Matcher(
+            shape.vocabulary, self.removals, self._removable(shape), heeds_changes=not self.may_omit
+        )
+        edits = matcher.match(data, answer, self.paths)
+        if edits.conflicts:
+            return Merge(needs_whole=True)
+        for path, place in list(edits.taken.items()):
+            if path and is_notation(str(path[-1]), value_at(answer, place), shape):
+                if self.may_omit:  # Left out, the field would silently get its default.
+                    return Merge()
+                del edits.taken[path]
+        if not (edits.taken or edits.removed or (self.may_omit and answer == {})):
+            return Merge()
+        edits.removed += [path for path in self.removals if edits.taken.keys().isdisjoint(_holders(path))]
+        return Merge(dump_exactly(_edited(data, answer, edits)), edits.taken, tuple(edits.removed))
+
+
+def _edited(data: Any, answer: Any, edits: Edits) -> Any:
+    for path, place in edits.taken.items():
+        holder, part = value_at(data, path[:-1]), value_at(answer, place)
+        if not path or isinstance(holder, dict) or path[-1] in range(len(holder)):
+            data = replaced(data, path, part)
+        elif path[-1] == len(holder):
+            holder.append(part)
+    # From the last to the first, so that no index moves before it is used.
+    for path in sorted(set(edits.removed), key=_indexes, reverse=True):
+        holder = value_at(data, path[:-1])
+        if isinstance(path[-1], int) or path[-1] in holder:
+            holder.pop(path[-1])
+    return data
+
+
+def _indexes(path: Path) -> list[int]:
+    return [step if isinstance(step, int) else -1 for step in path]
+
+
+def _holders(path: Path) -> list[Path]:
+    return [path[:depth] for depth in range(len(path))]
+
+
+def _item_around(path: Path) -> Path:
+    """The innermost list item that holds `path`, or the empty path."""
+    while path and not isinstance(path[-1], int):
+        path = path[:-1]
+    return path
 
 
 def _short(scalar: Any) -> Any:
     return shorten(scalar) if isinstance(scalar, str) else scalar
-
-
-def _tree(paths: Iterable[Path]) -> Tree:
-    tree: Tree = {}
-    for path in paths:
-        branch = tree
-        for step in path:
-            branch = branch.setdefault(step, {})
-    return tree
 
 
 def _with_definitions(schema: Node, root: Node) -> Node:

@@ -10,7 +10,13 @@ from shield_core._providers.finish import classify
 from shield_core._read.judge import Judge, Reading
 from shield_core._read.reader import Reader, unfinished
 from shield_core._records.exchange import Finish, Reply
-from shield_core._records.verdict import FailureKind, Unreadable
+from shield_core._records.origin import Merged, Written
+from shield_core._records.verdict import FailureKind, Flaw, Unreadable
+
+CHANGED_OTHER_PARTS = Flaw(
+    (), "The reply also changes parts that were not asked for, so none of it was used."
+)
+_NO_PARTS = Flaw((), "The reply holds none of the parts that were asked for.")
 
 
 def read_reply(reader: Reader, reply: Reply, judge: Judge) -> Reading:
@@ -24,6 +30,8 @@ def read_reply(reader: Reader, reply: Reply, judge: Judge) -> Reading:
         return Reading.failed(Unreadable(FailureKind.AMBIGUOUS, message))
     if reply.calls and first.kind is FailureKind.NO_JSON:  # Such arguments are broken, not a refusal.
         return replace(first, kind=FailureKind.SYNTAX)
+    if first.json is not None:
+        return replace(first, origin=Written(reply, first.json, first.position))
     return first
 
 
@@ -46,7 +54,7 @@ def read_merged(reader: Reader, patch: Patch, reply: Reply, judge: Judge) -> Rea
     if merged.json is None:
         return merged
     whole = reader.read(merged.json, Finish.STOP, replace(judge, wrapper=None))
-    return replace(whole, repairs=merged.repairs)
+    return replace(whole, repairs=merged.repairs, origin=merged.origin)
 
 
 def read_parts(reader: Reader, patch: Patch, reply: Reply, judge: Judge) -> Reading:
@@ -58,8 +66,10 @@ def read_parts(reader: Reader, patch: Patch, reply: Reply, judge: Judge) -> Read
     answer = read_reply(reader, reply, any_json)
     if answer.kind or answer.json is None:
         return answer
-    if (merged := patch.merged(answer.json, reader.contract.shape)) is None:
-        return Reading.failed(
-            Unreadable(FailureKind.SCHEMA, "The reply holds none of the parts that were asked for.")
+    merge = patch.merge(answer.json, reader.contract.shape)
+    if merge.json is None:
+        return Reading(
+            kind=FailureKind.SCHEMA, flaws=[CHANGED_OTHER_PARTS if merge.needs_whole else _NO_PARTS]
         )
-    return Reading(json=merged, repairs=answer.repairs)
+    origin = Merged(patch.origin, answer.origin, merge.taken, merge.removed)
+    return Reading(json=merge.json, repairs=answer.repairs, origin=origin)

@@ -2,12 +2,13 @@
 
 import copy
 import json
+from typing import Annotated, Literal
 
 import jsonschema_rs
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
-from shield_core import ShieldRepairError, ShieldTruncationError
+from shield_core import Grounded, ShieldRepairError, ShieldTruncationError
 from tests.support.clients import BAD, GOOD, INVOICE, PROMPT
 from tests.support.server import Say, answer, found
 
@@ -41,7 +42,7 @@ REWRITTEN["lines"][37]["item"] = REWRITTEN["lines"][0]["item"] = "changed"
         {"lines": [{"qty": 37}]},
         {"lines": [{}] * 37 + [{"qty": 37}]},
         {"/lines/37/qty": 37},
-        REWRITTEN,
+        RIGHT,
     ],
     ids=["by index", "short list", "padded", "pointer", "whole value"],
 )
@@ -58,16 +59,16 @@ def test_only_the_failed_field_changes(server, ask, patch):
         {"lines": [RIGHT["lines"][5]]},
         {"lines": RIGHT["lines"][::-1]},
         {"lines": RIGHT["lines"][1:]},
+        {"lines": {"37": RIGHT["lines"][5]}},
         {"qty": 37},
     ],
-    ids=["another item", "reordered", "shifted", "no path"],
+    ids=["another item", "reordered", "shifted", "by index", "no path"],
 )
 def test_part_that_may_be_another_items_is_not_taken(server, ask, patch):
     server.script(json.dumps(FLAWED), json.dumps(patch))
     with pytest.raises(ShieldRepairError):
         ask(Order)
     assert "/lines/37/qty" in server.sent[2].text
-    assert len(server.sent[2].text) < 1500
 
 
 @pytest.mark.parametrize("route", ["native", "tool"])
@@ -125,27 +126,118 @@ def test_split_is_bounded(server, ask, replies, split_calls, calls):
     assert len(server.sent) == calls
 
 
+class Offer(BaseModel):
+    shop: str = ""
+    price: int
+    currency: Literal["EUR"]
+    per: int | None = None
+
+
+DOLLARS = '{"shop": "Kiosk", "price": 100, "currency": "USD"}'
+EUROS = '{"shop": "Kiosk", "price": 92, "currency": "EUR"}'
+
+
 @pytest.mark.parametrize(
     ("schema", "first", "second"),
     [
-        (list[int], [30, "ten", 20], [10, 20, 30]),
-        (list[Line], [["A", 1], ["B", "n/a"], ["C", 3]], [["A", 1], ["c", 3], ["D", 9]]),
-        (list[Line], [["A", 1], ["B", "two"]], {"1": {"item": "A", "qty": 1}}),
+        (Offer, DOLLARS, EUROS),
+        (list[Offer], f"[{DOLLARS}]", f"[{EUROS}]"),
+        (list[int], '[30, "ten", 20]', "[10, 20, 30]"),
+        (Order, json.dumps(FLAWED), json.dumps(REWRITTEN)),
+        (Order, '{"vendor": "Acme", "lines": [], "note": 5}', '{"vendor": "Other", "lines": []}'),
+    ],
+    ids=["object", "item", "reordered", "large", "failed field left out"],
+)
+def test_a_whole_answer_that_changes_other_parts_is_taken_whole(server, ask, schema, first, second):
+    server.script(first, second)
+    assert ask(schema, repair_strategy="fields") == TypeAdapter(schema).validate_json(second)
+    assert len(server.sent) == 2
+
+
+@pytest.mark.parametrize(
+    "half",
+    [
+        {"0": {"price": 92, "currency": "EUR"}},
+        {"0": {"currency": "EUR", "per": 2}},
+        {"0": {"currency": "EUR"}, "1": json.loads(EUROS)},
+        [{"price": 92, "currency": "EUR"}],
+        {"/0/currency": "EUR", "/0/price": 92},
+    ],
+    ids=["changed", "added", "another item", "in a list", "by pointer"],
+)
+def test_half_an_answer_is_not_mixed_in(server, ask, half):
+    server.script(f"[{DOLLARS}]", json.dumps(half), f"[{EUROS}]")
+    assert ask(list[Offer], repair_strategy="fields") == [Offer.model_validate_json(EUROS)]
+    assert "only these" not in server.sent[2].text
+    assert "/0/currency" in server.sent[2].text
+
+
+@pytest.mark.parametrize("lines", [[], [RIGHT["lines"][37]], [{"item": "x"}] * 260])
+def test_an_abridged_list_is_not_taken_for_the_whole(server, ask, lines):
+    first = RIGHT | {"vendor": 5}
+    server.script(json.dumps(first), json.dumps(RIGHT | {"lines": lines}), json.dumps(RIGHT))
+    assert ask(Order).model_dump() == RIGHT
+
+
+def test_an_answer_may_repeat_what_had_no_issue(server, ask):
+    server.script(DOLLARS, '{"price": 100.0, "currency": "EUR", "per": null, "why": "a typo"}')
+    assert ask(Offer, repair_strategy="fields") == Offer(shop="Kiosk", price=100, currency="EUR")
+
+
+def test_a_failed_optional_field_may_be_left_out(server, ask):
+    server.script('{"vendor": "Acme", "lines": [], "note": 5}', '{"vendor": "Acme", "lines": []}')
+    assert ask(Order, repair_strategy="fields") == Order(vendor="Acme", lines=[])
+
+
+class Trip(BaseModel):
+    days: int = 1
+    towns: list[Annotated[str, Grounded()]]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "towns"),
+    [
+        (["Ayr", "Oz", "Rye"], ["Ayr", "Rye"], ["Ayr", "Rye"]),
+        (["Ayr", "Oz"], ["Ayr"], ["Ayr"]),
+        (["Oz"], [], []),
+        (["Oz", "Ayr", "Ry"], ["Ayr", "Rye"], ["Ayr", "Rye"]),
+        (["Oz", "Ayr", "Ur", "Ry"], {"0": None, "2": None, "3": "Rye"}, ["Ayr", "Rye"]),
     ],
 )
-def test_value_of_a_moved_item_is_not_taken(server, ask, schema, first, second):
-    def written(items):
-        is_pairs = isinstance(items, list) and isinstance(items[0], list)
-        return json.dumps([{"item": item, "qty": qty} for item, qty in items] if is_pairs else items)
-
-    server.script(written(first), written(second))
-    with pytest.raises(ShieldRepairError):
-        ask(schema, repair_strategy="fields")
+def test_an_invented_item_can_be_removed(server, ask, first, second, towns):
+    server.script(json.dumps({"days": 3, "towns": first}), json.dumps({"towns": second}))
+    assert ask(Trip, repair_strategy="fields", source="Ayr, Rye") == Trip(days=3, towns=towns)
 
 
-def test_whole_value_may_drop_a_failed_optional_field(server, ask):
-    server.script('{"vendor": "Acme", "lines": [], "note": 5}', '{"vendor": "Other", "lines": []}')
-    assert ask(Order, repair_strategy="fields") == Order(vendor="Acme", lines=[])
+@pytest.mark.parametrize("route", ["native", "tool"])
+def test_the_schema_of_the_parts_lets_an_invented_item_go(server, ask, route):
+    lines = [{"item": "bolt", "qty": 2}, {"item": "nut", "qty": 2}]
+    removal = {"lines": {"1": None}}
+    server.script(answer(json.dumps({"vendor": "Acme", "lines": lines})), answer(json.dumps(removal)))
+    order = ask(Order, route=route, repair_strategy="fields", grounded=True, source="Acme: 2 of the bolt")
+    assert order == Order(vendor="Acme", lines=lines[:1])
+    assert "give null for it" in server.sent[1].text
+    assert jsonschema_rs.is_valid(found(server.sent[1], "schema", "parameters")[0], removal)
+
+
+def test_null_removes_no_item_that_is_only_malformed(server, ask):
+    server.script('[1, "two", 3]', '{"1": null}', '{"1": 2}')
+    assert ask(list[int], repair_strategy="fields") == [1, 2, 3]
+
+
+class Thread(BaseModel):
+    reply: "Thread | None" = None
+    votes: int = 0
+
+
+@pytest.mark.parametrize("depth", [20, 150, 198])
+def test_a_deep_value_is_repaired(server, ask, depth):
+    bad, good = ('{"reply":' * depth + f'{{"votes": {votes}}}' + "}" * depth for votes in ('"x"', 7))
+    server.script(bad, good)
+    thread = ask(Thread, repair_strategy="fields")
+    for _ in range(depth):
+        thread = thread.reply
+    assert thread.votes == 7
 
 
 def test_copied_notation_is_no_part(server, ask):

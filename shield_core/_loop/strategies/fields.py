@@ -5,7 +5,7 @@ from functools import partial
 
 from shield_core._loop.patch import Patch
 from shield_core._loop.question import Answer, Plan, Task
-from shield_core._loop.replies import read_merged
+from shield_core._loop.replies import CHANGED_OTHER_PARTS, read_merged
 from shield_core._loop.strategies import whole_reply
 from shield_core._prompt.feedback import MAX_ISSUES
 from shield_core._records.verdict import FailureKind
@@ -28,6 +28,8 @@ def plan(task: Task, answer: Answer) -> Plan:
 
 def _patch(task: Task, answer: Answer) -> Patch | None:
     reader, reading = task.reader, answer.reading
+    if CHANGED_OTHER_PARTS in reading.flaws:  # Half of such an answer would make a value that nobody gave.
+        return None
     if whole_reply.got_no_parts(answer):
         return answer.question.patch
     if reading.kind is not FailureKind.SCHEMA or reading.json is None or len(reading.flaws) > MAX_ISSUES:
@@ -37,7 +39,7 @@ def _patch(task: Task, answer: Answer) -> Patch | None:
     # A format that the caller has bound demands the whole value.
     if wanted == "reply" or (wanted == "auto" and (task.model.own_route or not pays)):
         return None
-    patch = Patch.for_flaws(reading.json, reading.flaws)
+    patch = Patch.for_flaws(reading.json, reading.flaws, reading.origin)
     if patch is None or reader.settings.include_previous_output:
         return patch
     names_a_made_up_key = any(reader.masked(path) != path for path in patch.paths)
