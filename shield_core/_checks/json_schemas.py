@@ -50,12 +50,17 @@ class JsonSchemaContract(Contract):
     def by_meant_branches(
         self, text: str, data: Any, result: Validated, *, strict: bool, context: Any
     ) -> Validated:
-        flaws = list(result.flaws)
-        flawed = {flaw.path[:depth] for flaw in flaws for depth in range(len(flaw.path) + 1)}
-        for spot in self.shape.walk(data, self._unions):
-            if isinstance(spot.value, dict | list) and spot.path not in flawed:
-                flaws += self._hidden_by_rivals(spot)
-        return Validated(result.value, list(dict.fromkeys(flaws)), result.coerced_json)
+        hidden = self._hidden_flaws(data, result.flaws)
+        if hidden and not strict:  # Under its own branch, a quoted number may be all that is wrong.
+            coerced = self._coerced(json.loads(text))
+            if self._validator.is_valid(coerced) and not self._hidden_flaws(coerced, []):
+                return Validated(coerced, coerced_json=dump_exactly(coerced))
+        return Validated(result.value, list(dict.fromkeys([*result.flaws, *hidden])), result.coerced_json)
+
+    def _hidden_flaws(self, data: Any, known: list[Flaw]) -> list[Flaw]:
+        flawed = {flaw.path[:depth] for flaw in known for depth in range(len(flaw.path) + 1)}
+        spots = (spot for spot in self.shape.walk(data, self._unions) if isinstance(spot.value, dict | list))
+        return [flaw for spot in spots if spot.path not in flawed for flaw in self._hidden_by_rivals(spot)]
 
     def _hidden_by_rivals(self, spot: Spot) -> Iterator[Flaw]:
         """The flaws under the branch that was meant, where only a branch that knows fewer keys passes."""

@@ -97,7 +97,7 @@ class _Object:
         """Whether a JSON Schema says that there may be more, or leaves open what kind of object this is."""
         branches = [each for node in self.nodes for union in unions_of(node) for each in union]
         forms = [form for branch in branches for form in self.shape.forms(branch)]
-        may_be_a_map = any("object" in form.types and not form.keys for form in forms)
+        may_be_a_map = any("object" in form.types and form.takes_any_key for form in forms)
         is_undecided = sum(bool(form.keys) for form in set(forms)) > 1 and self.keys.isdisjoint(self.value)
         is_open = any(map(declares_open_keys, self.nodes))
         return self.keeps_other_keys and (is_open or may_be_a_map or is_undecided)
@@ -192,7 +192,7 @@ def _vacancies(nodes: Sequence[Node], objects: Sequence[dict[str, Any]]) -> dict
     found: dict[str, Path] = {}
     for node in nodes:
         shown = node.get("properties", {})
-        fields = node.get(FIELDS_MARK) or {name: [[name]] for name in shown}
+        fields = node.get(FIELDS_MARK) or {name: [[name]] for name in shown if shown[name] is not False}
         for name, paths in fields.items():
             names = [*(path[0] for path in paths), name]
             if sent.isdisjoint(path[0] for path in paths) and not shown.keys().isdisjoint(names):

@@ -7,6 +7,8 @@ from typing import Any
 from shield_core._schema.json_types import has_type
 from shield_core._schema.likeness import is_near
 
+_LOOKAHEAD = 3  # How many levels further in keys may tell forms apart that are alike on the outside.
+
 
 class Choices:
     """The options of an enum, as a set in which true is not 1."""
@@ -33,11 +35,12 @@ class Form:
     """What one branch looks like from outside."""
 
     types: Set[str] = frozenset()  # Empty for any.
-    keys: Set[str] = frozenset()  # Empty for a map, which takes any key.
-    item_keys: Set[str] = frozenset()  # The keys of its items, if it is a list.
+    keys: Set[str] = frozenset()
+    takes_any_key: bool = True  # As a map does. A class does not, even one with no fields.
     required: Set[str] = frozenset()
     tags: Mapping[str, Choices] = field(default_factory=dict)  # The keys that take only certain values.
     has_branches: bool = False  # Beside its own keys, so that `keys` holds those of every branch.
+    inner: Callable[[str | int], Sequence["Form"]] = lambda _: ()  # The forms under a key or an index.
 
     def wrong_tags(self, value: dict[str, Any]) -> set[str]:
         return {key for key, choices in self.tags.items() if key in value and value[key] not in choices}
@@ -49,35 +52,72 @@ class Form:
 def meant(forms: Sequence[Form], value: Any) -> Sequence[Form]:
     """The forms that `value` was meant for. Several, if nothing tells them apart."""
     forms = _preferring(forms, lambda form: has_type(value, form.types))
-    if len(forms) < 2 or not isinstance(value, dict | list):
-        return forms
-    if isinstance(value, list):
-        sent = {key for item in value if isinstance(item, dict) for key in item}
-        return _by_keys(forms, sent, lambda form: form.item_keys)
-    # A wrong tag rules a form out only if another has that very tag. Otherwise it is the mistake to report.
-    tags = {key for form in forms for key in form.tags.keys() & value.keys() - form.wrong_tags(value)}
-    forms = _preferring(forms, lambda form: tags.isdisjoint(form.wrong_tags(value)))
-    forms = _by_keys(forms, value.keys(), lambda form: form.keys)
-    return _preferring(forms, lambda form: form.could_take(value))
+    if len(forms) > 1 and isinstance(value, dict):
+        forms = _by_keys(_by_tags(forms, value), value)
+        forms = _preferring(forms, lambda form: form.could_take(value))
+    if len(forms) > 1 and isinstance(value, dict | list):
+        forms = _highest(forms, lambda form: _known_further_in(form, value, _LOOKAHEAD))
+    return forms
 
 
-def _by_keys(forms: Sequence[Form], sent: Set[str], keys_of: Callable[[Form], Set[str]]) -> list[Form]:
-    """The forms that know the most of the keys, or nearly know them, and those that take any key."""
-
-    def nearly_known(form: Form) -> int:
-        absent = keys_of(form) - sent
-        return sum(any(is_near(key, name) for name in absent) for key in sent - keys_of(form))
-
-    best = _highest([form for form in forms if keys_of(form)], lambda form: len(keys_of(form) & sent))
-    if len(best) > 1:
-        best = _highest(best, nearly_known)
-    return [form for form in forms if form in best or not keys_of(form)]
+def _by_tags(forms: Sequence[Form], value: dict[str, Any]) -> Sequence[Form]:
+    """A wrong tag rules a form out only if another has that very tag. If not, it is the mistake to report."""
+    right = {key for form in forms for key in form.tags.keys() & value.keys() - form.wrong_tags(value)}
+    return _preferring(forms, lambda form: right.isdisjoint(form.wrong_tags(value)))
 
 
-def _highest(forms: Sequence[Form], score: Callable[[Form], int]) -> list[Form]:
+def _by_keys(forms: Sequence[Form], value: dict[str, Any]) -> Sequence[Form]:
+    """The forms that know the most of the keys, or nearly know them. A map is never ruled out."""
+
+    def known(form: Form) -> int | None:
+        return None if form.takes_any_key else len(form.keys & value.keys())
+
+    def nearly_known(form: Form) -> int | None:
+        if form.takes_any_key:
+            return None
+        absent = form.keys - value.keys()
+        return sum(any(is_near(key, name) for name in absent) for key in value.keys() - form.keys)
+
+    def is_a_catch_all(form: Form) -> bool:
+        """Whether it would take anything, and pass over a key that another form requires."""
+        return not (form.required or form.takes_any_key) and not needed <= form.keys
+
+    forms = _highest(forms, known)
+    if len(forms) > 1:
+        forms = _highest(forms, nearly_known)
+    needed = {key for form in forms for key in form.required if key in value}
+    return _preferring(forms, lambda form: not is_a_catch_all(form))
+
+
+def _known_further_in(form: Form, value: Any, levels: int) -> int | None:
+    """How many keys of the inner objects the form knows. None if it takes one of them whatever its keys."""
+    total = 0
+    for step, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if not isinstance(item, dict | list) or (step not in form.keys and not form.takes_any_key):
+            continue
+        counts = [_known(inner, item, levels - 1) for inner in form.inner(step) or [Form()]]
+        if None in counts:
+            return None
+        total += max(count or 0 for count in counts)
+    return total
+
+
+def _known(form: Form, value: dict[str, Any] | list[Any], levels: int) -> int | None:
+    if not has_type(value, form.types):
+        return 0
+    further = _known_further_in(form, value, levels) if levels else 0
+    if isinstance(value, list) or further is None:
+        return further
+    if form.takes_any_key:
+        return further or None
+    return len(form.keys & value.keys()) + further
+
+
+def _highest(forms: Sequence[Form], score: Callable[[Form], int | None]) -> list[Form]:
+    """The forms with the highest score, and those that have none."""
     scores = {form: score(form) for form in forms}
-    top = max(scores.values(), default=0)
-    return [form for form in forms if scores[form] == top]
+    top = max((each for each in scores.values() if each is not None), default=None)
+    return [form for form in forms if scores[form] in (top, None)]
 
 
 def _preferring(forms: Sequence[Form], is_preferred: Callable[[Form], bool]) -> Sequence[Form]:

@@ -11,13 +11,13 @@ from typing import Any
 from shield_core._records.verdict import Path
 from shield_core._schema.forms import Form
 from shield_core._schema.marks import FIELDS_MARK
-from shield_core._schema.shape import ALIASES, Node, Shape, items_of, keys_in
+from shield_core._schema.shape import ALIASES, Node, Shape, items_of, keys_in, names_keys
 
 
 class Outline:
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
-        self._with_keys = shape.leading_to(lambda node: node.get("properties"))
+        self._with_keys = shape.leading_to(names_keys)
         self._places: dict[frozenset[int], _Place] = {}
         self._top = self.place([shape.root])
 
@@ -60,7 +60,8 @@ class _Place:
         self._nodes = [node for each in declared for node in outline.shape.expand(each)]
         self._keys = keys_in(self._nodes)
         self._unheard = {name for node in self._nodes for name in unheard_names(node)}
-        self.forms = [form for each in declared for form in outline.shape.forms(each) if form.keys]
+        forms = [form for each in declared for form in outline.shape.forms(each)]
+        self.forms = [form for form in forms if not form.takes_any_key]
         self._tags = {key for form in self.forms for key in form.tags}
 
     def declares(self, objects: list[dict[str, Any]]) -> bool:

@@ -52,9 +52,9 @@ def _with_fields(node: Node, class_schema: Any) -> Node:
     shown = node.get("properties", {})
     for name, own_paths in paths.items():
         keys = [path[0] for path in own_paths if len(path) == 1]
-        own = next((shown[key] for key in (*keys, name) if key in shown), None)
+        own: Node = next((shown[key] for key in (*keys, name) if key in shown), {})
         for *way, last in own_paths:
-            if own is not None and (way or last not in shown):
+            if way or last not in shown:
                 holder = node
                 for step in way:
                     holder = holder.setdefault(ALIASES, {}).setdefault(str(step), {})

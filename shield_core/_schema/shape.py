@@ -42,6 +42,11 @@ def names_in(nodes: Sequence[Node]) -> set[str]:
     return {name for node in nodes for name in node.get("properties", ())}
 
 
+def names_keys(node: Node) -> bool:
+    """Whether the node lists an object's keys. An empty list counts, unless it invites others."""
+    return bool(node.get("properties")) or ("properties" in node and not declares_open_keys(node))
+
+
 def keys_in(nodes: Sequence[Node]) -> set[str]:
     """The keys that are heard: the declared names, and what else Pydantic takes for them."""
     return names_in(nodes) | {key for node in nodes for key in node.get(ALIASES, ())}
@@ -233,7 +238,6 @@ class Shape:
         return self._forms[id(node)]
 
     def _form(self, certain: list[Node], possible: list[Node]) -> Form:
-        items = [each for child in self.children(possible, 0) for each in self.expand(child)]
         tags = {
             name: choices
             for node in certain
@@ -244,10 +248,11 @@ class Shape:
         return Form(
             types=frozenset(types_in(possible)),
             keys=frozenset(keys_in(possible)),
-            item_keys=frozenset(keys_in(items)),
+            takes_any_key=not any(map(names_keys, possible)),
             required=frozenset(required_in(certain)),
             tags=tags,
             has_branches=any(map(is_union, certain)),
+            inner=lambda step: [form for each in self.children(possible, step) for form in self.forms(each)],
         )
 
     def choices(self, node: Node) -> Choices:

@@ -17,6 +17,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypedDict
 
 from shield_core import validate_and_repair
@@ -166,6 +167,11 @@ class VehicleRow(TypedDict):
 def test_a_name_in_place_of_its_alias(schema, name, wanted):
     assert wanted in issues({"id": 1, name: "bus"}, schema)[f"/{name}"]
     assert getattr(validate_and_repair(json.dumps({"id": 1, name: "bus"}), ByName).value, name) == "bus"
+
+
+def test_a_field_that_the_json_schema_hides_is_no_stray():
+    memo = create_model("Memo", note=(SkipJsonSchema[str], ""), notes=(list[str], []))
+    assert validate_and_repair('{"note": "a"}', memo).value.note == "a"
 
 
 def test_any_alias_fills_its_field():

@@ -60,6 +60,8 @@ def given(request):
         (lambda a, b: a | b, lambda each: each, ""),
         (lambda a, b: list[b | a | None], lambda each: [{}, each], "/1"),
         (lambda a, b: list[a] | list[b], lambda each: [each], "/0"),
+        (lambda a, b: dict[str, a] | dict[str, b], lambda each: {"k": each}, "/k"),
+        (lambda a, b: create_model("A", x=a) | create_model("B", x=b), lambda each: {"x": each}, "/x"),
         (lambda a, b: dict[int, tuple[a | b, int]], lambda each: {"4": [each, 1]}, "/4/0"),
         (lambda a, b: RootModel[list[a | b]], lambda each: [each], "/0"),
         (lambda a, b: create_model("Plan", act=(a | b, Field(alias="do"))), lambda each: {"do": each}, "/do"),
@@ -76,6 +78,10 @@ def test_a_slightly_invalid_branch_does_not_become_an_empty_one(given, move, wai
 class Tagged(BaseModel):
     kind: Literal["move"]
     steps: int = 0
+
+
+class Nothing(BaseModel):
+    pass
 
 
 class Person(BaseModel):
@@ -95,6 +101,10 @@ class Member(Person):
         (Circle | Rect, {"Radius": 2}, {"/radius"}),
         (Tagged | Wait, {"kind": "mvoe", "steps": 3}, {"/kind"}),
         (Person | Member, {"name": "Al", "age": 30}, {"/club"}),
+        (Move | Nothing, {"steps": "3"}, {"/steps"}),
+        (Move | Nothing, {}, set()),
+        (Move | Wait, {"steps": "3", "reason": "fog"}, {"/steps"}),
+        (list[Move] | list[dict], [{"steps": "3"}], set()),
         (Person | Member, {"name": "Al"}, set()),
         (Move | dict[str, str], {"steps": "3"}, set()),
         (Move | dict[str, str], {"step": "3"}, set()),
@@ -102,6 +112,11 @@ class Member(Person):
 )
 def test_only_the_meant_branch_is_reported(given, schema, data, paths):
     assert issues(data, given(schema)).keys() == paths
+
+
+def test_lax_mode_coerces_under_the_meant_branch(given):
+    assert dict(validate_and_repair('{"steps": "3"}', given(Move | Wait), strict=False).value) == {"steps": 3}
+    assert issues({"steps": "x"}, given(Move | Wait), strict=False).keys() == {"/steps"}
 
 
 def test_near_misses_tell_the_branch_too(given):
