@@ -1,35 +1,89 @@
-"""Telling a comment that only remarks on the data from one that stands in for some of it."""
+"""Telling a comment that only remarks on the data from one that may stand in for some of it.
+
+Its place decides, since its words may be in any language. A comment is harmless only beside a scalar
+member of an object. Anywhere else an item or a member could have stood in its place.
+"""
 
 import re
 
-from shield_core._extract.grammar import QUOTED_KEY, SPACE
-
-INCOMPLETE = "Part of the value seems to be left out. Write all of it, with no comments and no '...'."
-
-_OMISSION = re.compile(
-    r"\.\.|…|省略|其余|其他|更多|など|\b(?<!\bno )(?:rest|remain\w*|more|others?|etc|so on|so forth|omit\w*"
-    r"|truncat\w*|continu\w*|additional|further|brevity|similar\w*|repeat\w*|follows?|todo|snip\w*"
-    r"|skip\w*|elided|not shown|left out|go(?:es)? here|same (?:as|for)|placeholder|abbreviated"
-    r"|shortened|incomplete|partial|(?:add|insert|fill in) (?:all|the)|(?:items|entries|rows) hidden"
-    r"|usw|weitere|autres|otr[oa]s|altri|т\. ?д)\b",
-    re.IGNORECASE,
+from shield_core._extract.grammar import (
+    BARE_KEY,
+    COMMENT,
+    ELLIPSIS,
+    GAP,
+    INDENT,
+    NUMBER,
+    QUOTED_KEY,
+    QUOTES,
+    SCALAR,
+    SPACE,
 )
-_MEMBER = re.compile(rf"{QUOTED_KEY}|^(?:\#|//)\w++\s*+[,\]}}]")
-_ITEMS = re.compile(r"(?:\#|//).*,\s*+[\"'\d][^\s,]*+,?$")
-_CLOSER_AHEAD = re.compile(rf"{SPACE}[\]}}]")
+
+INCOMPLETE = "Part of the value may be left out. Write all of it, with no comments and no '...'."
+
+_SIGN = r"(?:\#|//|/\*)"
+_ADMITS_A_GAP = re.compile(rf"{ELLIPSIS}|\b(?:omitted|truncated)\b", re.IGNORECASE)
+_BRACED = re.compile(r"\{[^{}]*+\}")
+_HOLDS_MEMBER = re.compile(
+    rf"""
+      (?: \A{_SIGN} | , ) \s*+ {QUOTED_KEY} \s*+ (?: {SCALAR} | [\[{{'] )
+    | {QUOTED_KEY} \s*+ (?:{SCALAR}) \s*+ [,}}] \s*+ (?: \Z | " )
+    """,
+    re.VERBOSE,
+)
+_CLOSER_AHEAD = re.compile(rf"{GAP}[\]}}]")
+_LIST_AHEAD = re.compile(rf"{INDENT}(?:{QUOTED_KEY}|{BARE_KEY}:){SPACE}\[")
+_CONTAINER_AHEAD = re.compile(rf"{SPACE}[\[{{]")
+_DIVISION = re.compile(
+    rf"""
+    // \s*+ [(\s]*+ {NUMBER}        # a divisor,
+    [-+*/()\d.\s]*+                 # more arithmetic, and no words
+    (?: [,\]}}\#] | \Z )
+    """,
+    re.VERBOSE,
+)
+_QUOTATION = re.compile(r"""(?<![A-Za-z0-9#/])(["'])(?![\s,])[^"'\n]*+(?<!\s)\1""")
+_COMMENT_ON_THE_LINE = re.compile(rf"{INDENT},?{INDENT}(?:```{INDENT})?{COMMENT}")
+_COMMENT_BELOW = re.compile(r"[\s,]*+(?://|/\*)")
+_COMMENT_ABOVE = re.compile(r"(?:^\s*+//.*+|\*/)\s*+\Z", re.MULTILINE)
 
 
-def hides_data(comment: re.Match[str], token_end: int, *, in_list: bool) -> bool:
-    """`token_end` is where the last token before the comment ends."""
-    text = comment.string
-    if _OMISSION.search(comment[0]) or _MEMBER.search(comment[0]) or (in_list and _ITEMS.match(comment[0])):
-        return True
-    if comment.end() == len(text):  # It may have swallowed the rest of the value.
-        return any(character in comment[0] for character in ",]}")
-    # In whatever language, a comment that stands where the last member should be replaces it.
-    if not _CLOSER_AHEAD.match(text, comment.end()):
+def continues_value(comment: re.Match[str], value_end: int) -> bool:
+    """Whether what looks like a comment may be the rest of the value that ends at `value_end`."""
+    text, last = comment.string, comment.string[value_end - 1]
+    is_glued = comment.start() == value_end and not re.match(rf"{_SIGN}\s|/\*", comment[0])
+    if last.isdigit():
+        return is_glued or bool(_DIVISION.match(comment[0]))
+    if last not in QUOTES or "\n" in text[value_end : comment.start()]:
         return False
-    previous, has_own_line = text[token_end - 1], "\n" in text[token_end : comment.start()]
-    if in_list and previous == "," and comment[0].startswith("/*"):
-        return True
-    return previous in "[{" or (has_own_line and (in_list or previous == ","))
+    # A quote that opens no quotation, and that could end a string, may be where this string really ends.
+    unpaired = _QUOTATION.sub("", comment[0])
+    return is_glued or bool(re.search(rf"{last}\s*+(?:[,\]}}]|\Z)", unpaired))
+
+
+def is_remark(comment: re.Match[str], token_end: int, scalar_end: int | None) -> bool:
+    """Whether a comment inside an object can be dropped.
+
+    `token_end` is where the token before it ends. `scalar_end` is where the last value ends, if that was
+    a scalar and no key has come since.
+    """
+    text, previous = comment.string, comment.string[token_end - 1]
+    if _ADMITS_A_GAP.search(comment[0]) or _HOLDS_MEMBER.search(_BRACED.sub("", comment[0])):
+        return False
+    if previous in ":：":  # A comment to the end of the line would stand in for the value.
+        return comment[0].startswith("/*") and not _CONTAINER_AHEAD.match(text, comment.end())
+    if scalar_end is None or "\n" in text[scalar_end : comment.start()]:
+        return False
+    if previous in ",，":
+        return not (_CLOSER_AHEAD.match(text, comment.end()) or _LIST_AHEAD.match(text, comment.end()))
+    has_swallowed_closer = "}" in _BRACED.sub("", comment[0]) or comment.end() == len(text)
+    return bool(_CLOSER_AHEAD.match(text, comment.end())) or not (has_swallowed_closer and "," in comment[0])
+
+
+def is_on_the_line(text: str, position: int) -> bool:
+    return bool(_COMMENT_ON_THE_LINE.match(text, position))
+
+
+def is_next_to(text: str, end: int, lead: str) -> bool:
+    """Whether a comment touches the value that ends at `end`. On a line of its own, # is a heading."""
+    return is_on_the_line(text, end) or bool(_COMMENT_BELOW.match(text, end) or _COMMENT_ABOVE.search(lead))

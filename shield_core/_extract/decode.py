@@ -6,13 +6,13 @@ from typing import Any, Self
 
 from pydantic_core import from_json, to_json
 
-from shield_core._extract.escapes import BACKSLASH_ADVICE, suspect_string
+from shield_core._extract import doubts
 from shield_core._extract.grammar import MAX_DEPTH, too_deep
 from shield_core._records.verdict import FailureKind, Unreadable
 
 
 class NotJson(Unreadable):
-    """The text does not parse, as opposed to parsing into something doubtful."""
+    """The text needs mending before it is JSON, as opposed to being JSON that is doubtful."""
 
 
 def decode(text: str, parsed: Any = None, *, believes: bool = False) -> tuple[Any, bool]:
@@ -25,13 +25,22 @@ def decode(text: str, parsed: Any = None, *, believes: bool = False) -> tuple[An
     written = to_json(data)
     if len(written) > 2 * MAX_DEPTH:
         _check_empty_levels(written)
-    if not believes and (literal := suspect_string(text)):
-        message = f"A backslash in a string has two readings. {BACKSLASH_ADVICE}"
-        raise Unreadable(FailureKind.SYNTAX, message, f"{message} The string is {shorten(literal)}")
+    if not believes:
+        _raise_doubts(text, data)
+    # A key that the parser dropped took its colon with it, unless a colon's code makes up the count.
     maybe_repeated = written.count(b":") != text.count(":") or ("\\" in text and "\\u003" in text)
     if maybe_repeated or (b"I" in written and b"Infinity" in written):
         return data, _look_closely(text)
     return data, False
+
+
+def _raise_doubts(text: str, data: Any) -> None:
+    for string, advice in doubts.doubts_in(text):
+        if advice is None:
+            raise NotJson(FailureKind.SYNTAX, "A backslash in a string is not escaped. Write it twice.")
+        raise Unreadable(FailureKind.SYNTAX, advice, f"{advice} The string is {shorten(string[0])}")
+    if doubts.is_blank_form(text, data):
+        raise Unreadable(FailureKind.SYNTAX, doubts.BLANK_FORM_ADVICE)
 
 
 def parse(text: str | bytes) -> Any:
@@ -105,20 +114,17 @@ def load_exactly(text: str) -> Any:
 
 
 def dump_exactly(data: Any) -> str:
+    """Write data that has been read once already, so that no digit is lost and no doubt comes back."""
+    return doubts.settled(_dump(data), data)
+
+
+def _dump(data: Any) -> str:
     if isinstance(data, dict):
-        members = (f"{dump_exactly(key)}: {dump_exactly(item)}" for key, item in data.items())
+        members = (f"{_dump(key)}: {_dump(item)}" for key, item in data.items())
         return "{" + ", ".join(members) + "}"
     if isinstance(data, list):
-        return "[" + ", ".join(map(dump_exactly, data)) + "]"
-    if isinstance(data, Spelled):
-        return data.digits
-    text = json.dumps(data, ensure_ascii=False)
-    if suspect_string(text):  # The data is settled by now, so it must not read as doubtful again.
-        pieces = text.split("\\\\")
-        for letter, character in zip("bfnrt", "\b\f\n\r\t", strict=True):
-            pieces = [piece.replace(f"\\{letter}", f"\\u{ord(character):04x}") for piece in pieces]
-        return "\\\\".join(pieces)
-    return text
+        return "[" + ", ".join(map(_dump, data)) + "]"
+    return data.digits if isinstance(data, Spelled) else json.dumps(data, ensure_ascii=False)
 
 
 def shorten(text: str, length: int = 60) -> str:

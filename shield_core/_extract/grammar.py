@@ -1,6 +1,7 @@
 """JSON's tokens as pattern text, and the limits on a reply.
 
-Repeats are possessive throughout this package, so that no input makes a pattern backtrack.
+Each piece can stand in a verbose pattern or a plain one. Repeats are possessive throughout this
+package, so that no input makes a pattern backtrack.
 """
 
 from shield_core._records.verdict import FailureKind, Unreadable
@@ -9,17 +10,34 @@ MAX_BYTES = 2**24
 MAX_DEPTH = 200
 
 SPACE = r"[ \t\r\n]*+"
-STRING = r'"(?:[^"\\\x00-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
-NUMBER = r"-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?+(?:[eE][+-]?[0-9]++)?+"
+STRING = r"""(?x:
+    " (?: [^"\\\x00-\x1f]++ | \\["\\/bfnrt] | \\u[0-9a-fA-F]{4} )*+ "
+)"""
+NUMBER = r"""(?x:
+    -? (?: 0 | [1-9][0-9]*+ )
+    (?: \.[0-9]++ )?+             # fraction
+    (?: [eE][+-]?[0-9]++ )?+      # exponent
+)"""
 SCALAR = rf"{STRING}|{NUMBER}|true|false|null"
 
+# What models write besides.
 BLANK = r"[\s\ufeff\u200b\u2060]"  # With what editors and web pages leave between tokens.
-COMMENT = r"(?://|\#)[^\r\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?"
+INDENT = r"[^\S\n]*+"
+COMMENT = r"""(?x:
+      (?: // | \# ) [^\r\n]*+
+    | /\* (?: [^*]++ | \*(?!/) )*+ (?: \*/ )?
+)"""
 GAP = rf"(?:{BLANK}++|{COMMENT})*+"
 BARE_KEY = r"(?:[^\W\d]|\$)[\w$-]*+"
 QUOTES = "\"'“”‘’"
 QUOTED_KEY = rf"[{QUOTES}][^{QUOTES}\n]{{0,200}}+[{QUOTES}]{SPACE}[:：]"
-SPECIAL_TOKEN = r"<[|｜][^<>\s]{1,40}[|｜]>|</s>|<end_of_turn>|<eos>"
+ONE_LINE_STRING = r"""(?x:
+      " (?: [^"\\\n]++ | \\. )*+ "
+    | ' (?: [^'\\\n]++ | \\. )*+ '
+)"""
+ELLIPSIS = r"(?:\.\.\.|…)"
+FENCE = r"(?:`{3,}+|~{3,}+)"
+LETTER = r"[^\W\d_]"
 PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 CLOSERS = {"{": "}", "[": "]"}
 

@@ -1,35 +1,73 @@
-"""The marks around text that is not the answer: reasoning, and a prompt that was echoed."""
+"""The marks of chat protocols: around reasoning, around an echoed prompt, and at the end of a turn."""
 
 import re
 
-_TAG = (
-    r"(?:seed:|mm:)?(?:think|thinking|thoughts?|reasoning|reason|reflection|scratchpad|scratch_pad|analysis"
-    r"|(?:inner|internal)_(?:monologue|thoughts?|reasoning)|chain[_-]of[_-]thought|antthinking)"
-    r"(?:[_-](?:process|steps?|trace|content|block))?"
-)
-OPENER = (
-    rf"<{_TAG}(?:\s[^<>]{{0,200}}+)?(?<!/)>|\[think(?:ing)?\]|◁think▷"
-    rf"|<\|(?:begin_of_thought|start_thinking|{_TAG})\|>"
-    r"|<\|channel\|>\s?(?:analysis|commentary(?!\s++to=))|<\|channel>thought"
-    r"|<\|user\|>|<\|im_start\|>(?:user|system)|<start_of_turn>user|\[INST\]"
-    r"|<\|start_header_id\|>(?:user|system)"
-)
-CLOSER = (
-    rf"</{_TAG}\s*+>|\[/think(?:ing)?\]|◁/think▷|<\|(?:end_of_thought|end_thinking|/{_TAG})\|>"
-    r"|<\|channel\|>\s?final|<channel\|>|assistantfinal"
-    r"|<\|assistant\|>|<\|im_start\|>assistant|<start_of_turn>model|\[/INST\]"
-    r"|<\|start_header_id\|>assistant"
-)
-MARKER = re.compile(rf"(?P<opener>{OPENER})|(?P<closer>{CLOSER})", re.IGNORECASE)
+SPECIAL_TOKEN = r"""(?x:
+      <[|｜] /? [^\W\d] [^<>\s]{1,40} (?<=[|｜]) >      # <|im_end|>
+    | <\|[a-z_]++> | <[a-z_]++\|>                      # <|turn> and <turn|>
+    | </s> | <(?:start|end)_of_turn> | <[be]os>
+)"""
+
+_REASONING = r"""(?x:
+    (?: seed: | mm: )?
+    (?: think | thinking | thoughts? | reasoning | reason | reflection | scratch_?pad | analysis | antthinking
+      | (?:inner|internal) _ (?:monologue|thoughts?|reasoning) | chain[_-]of[_-]thought )
+    (?: [_-] (?:process|steps?|trace|content|block) )?
+)"""
+REASONING_OPENER = rf"""(?x:
+      <{_REASONING} (?: \s[^<>]{{0,200}}+ )? (?<!/)>
+    | <\| (?: begin_of_thought | start_thinking | {_REASONING} ) \|>
+    | \[think(?:ing)?\] | ◁think▷
+    | <\|channel\|> \s? (?: analysis | commentary (?!\s++to=) ) | <\|channel>thought
+)"""
+REASONING_CLOSER = rf"""(?x:
+      </{_REASONING}\s*+>
+    | <\| (?: end_of_thought | end_thinking | /{_REASONING} ) \|>
+    | \[/think(?:ing)?\] | ◁/think▷
+    | <\|channel\|> \s? (?: final | commentary (?=\s++to=) ) | <channel\|> | assistantfinal
+)"""
+
+_HEADER = r"""(?x:
+    <\| (?: im_start | start_header_id | start_of_role | header_start | start ) \|> | <start_of_turn> | <\|turn>
+)"""
+OTHERS_TURN = rf"""(?x:
+      {_HEADER} \s? (?: user | system | developer | tool | ipython )
+    | <[|｜] (?: user | system | observation | user_token | system_token ) [|｜]>
+    | \[INST\]
+)"""
+OWN_TURN = rf"""(?x:
+      {_HEADER} \s? (?: assistant | model ) (?! \s? <\|channel | \s++to= )
+    | <[|｜] (?: assistant | chatbot_token ) [|｜]>
+    | \[/INST\]
+)"""
+END_OF_TURN = r"""(?x:
+      <[|｜] (?: im_end | eot | eo[tm]_id | end | return | call | endoftext | endofturn
+               | end[_▁]of[_▁] (?: text | turn | turn_token | sentence ) ) [|｜]>
+    | </s> | <end_of_turn> | <turn\|> | <eos>
+)"""
+
+# Around all that is not the answer, whether it is reasoning or a prompt.
+OPENER = rf"{REASONING_OPENER}|{OTHERS_TURN}"
+CLOSER = rf"{REASONING_CLOSER}|{OWN_TURN}"
 
 # With its special tokens stripped, gpt-oss's reasoning begins with the channel's name glued to a word.
 GLUED_OPENER = re.compile(r"analysis(?=[A-Z])")
 
+_REASONING_MARK = re.compile(rf"(?P<opener>{REASONING_OPENER})|{REASONING_CLOSER}", re.IGNORECASE)
+_OWN_TURN = re.compile(OWN_TURN, re.IGNORECASE)
+_NEXT_MARK = re.compile(
+    rf"""
+      (?P<reasoning_closer> {REASONING_CLOSER} ) | {REASONING_OPENER}
+    | (?P<others_turn> {OTHERS_TURN} ) | (?P<own_turn> {OWN_TURN} ) | {END_OF_TURN}
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+
 
 def is_mentioned(marker: re.Match[str]) -> bool:
     """Whether the marker is quoted, and so only talked about."""
-    before = marker.string[marker.start() - 1 : marker.start()] if marker.start() else ""
-    return before in ("`", '"', "'") and marker.string.startswith(before, marker.end())
+    text, start = marker.string, marker.start()
+    return start > 0 and text[start - 1] in "`\"'" and text.startswith(text[start - 1], marker.end())
 
 
 def nests(marker: re.Match[str]) -> bool:
@@ -40,10 +78,27 @@ def nests(marker: re.Match[str]) -> bool:
 def end_of_reasoning(text: str, position: int) -> int | None:
     """Where the reasoning that is open at `position` ends. None if it never does."""
     depth = 1
-    for marker in MARKER.finditer(text, position):
+    for marker in _REASONING_MARK.finditer(text, position):
         if is_mentioned(marker):
             continue
-        depth += nests(marker) if marker["opener"] else -1
+        if not marker["opener"]:
+            depth -= 1
+        elif nests(marker):
+            depth += 1
         if depth == 0:
             return marker.end()
     return None
+
+
+def end_of_prompt(text: str, position: int) -> int | None:
+    """Where the model's own turn begins. None if it never does."""
+    for marker in _OWN_TURN.finditer(text, position):
+        if not is_mentioned(marker):
+            return marker.end()
+    return None
+
+
+def next_mark(text: str, position: int) -> str | None:
+    """Whether the next marker is a "reasoning_closer", an "others_turn" or an "own_turn"."""
+    marker = _NEXT_MARK.search(text, position)
+    return marker.lastgroup if marker else None

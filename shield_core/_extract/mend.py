@@ -10,25 +10,43 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
 
-from shield_core._extract import grammar
-from shield_core._extract.comments import INCOMPLETE, hides_data
+from shield_core._extract import backslashes, comments, grammar
 from shield_core._extract.decode import shorten
-from shield_core._extract.grammar import BARE_KEY, BLANK, CLOSERS, GAP, QUOTED_KEY, QUOTES, SPACE, STRING
+from shield_core._extract.grammar import (
+    BARE_KEY,
+    BLANK,
+    CLOSERS,
+    FENCE,
+    GAP,
+    NUMBER,
+    QUOTED_KEY,
+    QUOTES,
+    SPACE,
+    STRING,
+)
+from shield_core._extract.markers import SPECIAL_TOKEN
 from shield_core._extract.strings import read_literal
 from shield_core._records.verdict import FailureKind, Repair, Unreadable
 
 _SPACE = re.compile(SPACE)
 _STRING = re.compile(STRING)
-_FILLER = re.compile(rf"({BLANK}++)|{grammar.COMMENT}")
+_FILLER = re.compile(rf"(?P<blank>{BLANK}++)|{grammar.COMMENT}")
 _CLOSER_AHEAD = re.compile(rf"{GAP}[\]}}]")
 _KEY_AHEAD = re.compile(QUOTED_KEY)
 _BARE_KEY = re.compile(rf"(?:{BARE_KEY}|0|[1-9][0-9]*+)(?={GAP}[:：])")
 _WORD = re.compile(r"[\w.+-]++")
-_CLEAN_WORD = re.compile(rf"{grammar.NUMBER}|true|false|null")
-_BARE_POINT = re.compile(r"(-?)(?:(\.[0-9]++)|((?:0|[1-9][0-9]*+)\.))")
-_CLOSING_FENCE = r"(?:`{3,}+|~{3,}+)(?![\w{\[])"
-_END = re.compile(rf"({_CLOSING_FENCE})|\Z|{grammar.SPECIAL_TOKEN}|</\w++>")
-_CUT_TOKEN = re.compile(rf"(?!\.\.)[\w.+/-]*+{BLANK}*+(?:\Z|{_CLOSING_FENCE})")
+_CLEAN_WORD = re.compile(rf"{NUMBER}|true|false|null")
+_POINT_FIRST = re.compile(r"-?\.[0-9]++")
+_POINT_LAST = re.compile(r"-?(?:0|[1-9][0-9]*+)\.")
+_CLOSING_FENCE = rf"{FENCE}(?![\w{{\[])"
+_END = re.compile(rf"(?P<fence>{_CLOSING_FENCE})|\Z|{SPECIAL_TOKEN}|</\w++>")
+_CUT_TOKEN = re.compile(
+    rf"""
+    (?!\.\.) [\w.+/-]*+                         # the start of a word, a number or a comment,
+    {BLANK}*+ (?: \Z | {_CLOSING_FENCE} )       # and then nothing
+    """,
+    re.VERBOSE,
+)
 _DOUBLED = "{{"  # On the stack: an outer brace that was dropped, and whose closer goes too.
 
 State = Callable[[], "State | None"]
@@ -54,19 +72,27 @@ def mend(text: str, start: int, may_close: Callable[[bool], bool]) -> Mended:
 @cache
 def _clean_runs() -> dict[str, re.Pattern[str]]:
     """For each kind of container, any number of clean members that another one follows."""
-    key = rf"{STRING}{SPACE}:{SPACE}"
-    value = grammar.SCALAR
-    for _ in range(2):
-        member = rf"(?>{value}){SPACE}(?:,{SPACE}(?![\]}}])|(?=[\]}}]))"
-        value = rf"{grammar.SCALAR}|\[{SPACE}(?:{member})*+\]|\{{{SPACE}(?:{key}{member})*+\}}"
-    member = rf'(?>{value}){SPACE},{SPACE}(?=["\[{{\d])'
-    return {"[": re.compile(f"(?:{member})*+"), "{": re.compile(f"(?:{key}{member})*+")}
+    string = r"""(?x:
+        " (?: [^"\\\x00-\x1f]++ | \\["\\/] | \\u[0-9a-fA-F]{4}
+            | \\[nrt](?![a-z])      # before a letter, this may begin a command
+          )*+ "
+    )"""
+    scalar = rf"{string}|{NUMBER}|true|false|null"
+    key = rf"{string}{SPACE}:{SPACE}"
+    comma_or_closer = rf"{SPACE}(?:,{SPACE}(?![\]}}])|(?=[\]}}]))"
+    value = scalar
+    for _ in range(2):  # Each round allows one more level of nesting.
+        item = rf"(?>{value}){comma_or_closer}"
+        value = rf"{scalar}|\[{SPACE}(?:{item})*+\]|\{{{SPACE}(?:{key}{item})*+\}}"
+    item = rf'(?>{value}){SPACE},{SPACE}(?=["\[{{\d])'
+    return {"[": re.compile(f"(?:{item})*+"), "{": re.compile(f"(?:{key}{item})*+")}
 
 
 class _Mender:
     def __init__(self, text: str, start: int, may_close: Callable[[bool], bool]) -> None:
         self.text, self.may_close = text, may_close
         self.position = self.copied = self.token_end = start
+        self.scalar_end: int | None = None  # Of the last value, if it was a scalar and no key has come since.
         self.pieces: list[str] = []
         self.stack: list[str] = []
         self.result = Mended(start)
@@ -94,10 +120,11 @@ class _Mender:
         if character in CLOSERS:
             self.open(character)
             return self.first_member
-        if character in QUOTES:
+        if character in QUOTES or self.is_backtick_string():
             self.string()
         else:
             self.word()
+        self.scalar_end = self.position
         return self.after_value if self.stack else None
 
     def first_member(self) -> State | None:
@@ -110,6 +137,7 @@ class _Mender:
         return self.member()
 
     def member(self) -> State | None:
+        self.scalar_end = None
         if run := _clean_runs()[self.stack[-1]].match(self.text, self.position):
             self.position = run.end()
         if self.stack[-1] == "[":
@@ -133,7 +161,7 @@ class _Mender:
         if character == CLOSERS[innermost[0]]:
             return self.close()
         if end := _END.match(self.text, self.position):
-            self.close_all(fenced=bool(end[1]))
+            self.close_all(fenced=bool(end["fence"]))
             return None
         if innermost != _DOUBLED and character in ",，":
             if _CLOSER_AHEAD.match(self.text, self.position + 1):
@@ -160,6 +188,7 @@ class _Mender:
             self.position += 1
 
     def close(self) -> State | None:
+        self.scalar_end = None
         if self.stack.pop() == _DOUBLED:
             self.replace(self.position + 1, "")
         else:
@@ -179,7 +208,8 @@ class _Mender:
             self.replace(self.position + 1, plain, "fullwidth_punctuation")
 
     def string(self) -> None:
-        if clean := _STRING.match(self.text, self.position):
+        clean = _STRING.match(self.text, self.position)
+        if clean and not backslashes.may_be_literal(clean[0]):
             self.position = clean.end()
             return
         literal = read_literal(self.text, self.position)
@@ -200,10 +230,10 @@ class _Mender:
             self.position = end
         elif word in grammar.PYTHON_WORDS:
             self.replace(end, grammar.PYTHON_WORDS[word], "python_literal")
-        elif (number := _BARE_POINT.fullmatch(word)) and (
-            number[2] or self.text[end : end + 1] in tuple(",]}")
-        ):
-            self.replace(end, f"{number[1]}0{number[2]}" if number[2] else f"{word}0", "bare_decimal_point")
+        elif _POINT_FIRST.fullmatch(word):
+            self.replace(end, word.replace(".", "0."), "bare_decimal_point")
+        elif _POINT_LAST.fullmatch(word) and self.text.startswith((",", "]", "}"), end):
+            self.replace(end, f"{word}0", "bare_decimal_point")
         else:
             raise self.unexpected(
                 "Expected a value: a string in double quotes, a plain finite number, true, false or null."
@@ -217,23 +247,30 @@ class _Mender:
             filler = _FILLER.match(self.text, self.position)
             if not filler:
                 return
-            if filler[1]:
+            if filler["blank"]:
                 self.replace(filler.end(), " ", "whitespace")
             else:
-                if hides_data(filler, self.token_end, in_list=self.stack[-1:] == ["["]):
-                    self.doubt(INCOMPLETE)
-                self.replace(filler.end(), " ", "comment")
+                self.comment(filler)
+
+    def comment(self, comment: re.Match[str]) -> None:
+        if self.scalar_end and comments.continues_value(comment, self.scalar_end):
+            raise self.syntax_fault('Write no comments and no arithmetic. Inside a string, write a quote as \\".')
+        if self.stack[-1:] != ["{"] or not comments.is_remark(comment, self.token_end, self.scalar_end):
+            self.doubt(comments.INCOMPLETE)
+        self.replace(comment.end(), " ", "comment")
 
     # Judgements.
+
+    def is_backtick_string(self) -> bool:
+        return self.peek() == "`" and self.stack[-1:] == ["{"] and not self.text.startswith("``", self.position)
 
     def comma_is_missing(self) -> bool:
         text, here = self.text, self.position
         new_line = "\n" in text[self.token_end : here]
         if self.stack[-1] == "{":
-            spaced = here > self.token_end or text[here - 1] not in QUOTES
-            return bool(
-                (spaced and _KEY_AHEAD.match(text, here)) or (new_line and _BARE_KEY.match(text, here))
-            )
+            if _KEY_AHEAD.match(text, here):  # Two quotes that touch may both be inside one string.
+                return here > self.token_end or text[here - 1] not in QUOTES
+            return new_line and bool(_BARE_KEY.match(text, here))
         previous = text[self.token_end - 1]
         if previous in "]}":
             return self.peek() in CLOSERS
@@ -260,7 +297,7 @@ class _Mender:
         if _CUT_TOKEN.match(self.text, self.position):
             return grammar.cut_short()
         left_out = self.text.startswith(("...", "…"), self.position)
-        return self.syntax_fault(INCOMPLETE if left_out else message)
+        return self.syntax_fault(comments.INCOMPLETE if left_out else message)
 
     def syntax_fault(self, message: str) -> Unreadable:
         near = " ".join(self.text[max(0, self.position - 25) : self.position + 25].split())

@@ -9,7 +9,7 @@ import json
 import re
 from typing import Any
 
-from shield_core._extract.grammar import BLANK, NUMBER, PYTHON_WORDS, QUOTED_KEY, SPACE
+from shield_core._extract.grammar import BLANK, LETTER, NUMBER, PYTHON_WORDS, QUOTED_KEY, SPACE
 from shield_core._extract.strings import read_literal
 from shield_core._records.verdict import Repair
 
@@ -17,7 +17,13 @@ from shield_core._records.verdict import Repair
 _MAX_CHARACTERS = 20_000
 _MAX_ODDITIES = 40
 _ODDITY = re.compile(
-    r"""(?<![\s\[{,:\\])"(?![,:\]}\r\n])|\\\\\\|/\*|[\[{]\s*+[\[{]\s*+[\[{]|"\s++"|```|\(\("""
+    r"""
+      (?<![\s\[{,:\\]) " (?![,:\]}\r\n])        # a quote that neither opens nor closes a string
+    | " \s++ "
+    | [\[{] \s*+ [\[{] \s*+ [\[{]
+    | \\\\\\ | /\* | ``` | \(\(
+    """,
+    re.VERBOSE,
 )
 
 _SPACE = re.compile(f"{BLANK}*+")
@@ -25,9 +31,18 @@ _WORD = re.compile(rf"{NUMBER}|true|false|null|True|False|None")
 _FORCES_CLOSER = {"]": re.compile(rf",{SPACE}{QUOTED_KEY}|\}}"), "}": re.compile(rf",{SPACE}\{{|\]")}
 _BARE = {quote: re.compile(rf"(\\.)|{quote}", re.DOTALL) for quote in "\"'"}
 _QUOTATION = re.compile(
-    r'(?<![A-Za-z0-9])"(?=[\w$#@<(/.])[^"\n\[\]{}]++(?<![\s:])"(?!\s*+[:"\]}])|[„“][^"„“”\n]++"(?=[ .]?\w)'
+    r"""
+      (?<![A-Za-z0-9]) " (?=[\w$#@<(/.])        # it opens before a word,
+      [^"\n\[\]{}]++
+      (?<![\s:]) " (?! \s*+[:"\]}] )            # and closes after one, where no key or value could end
+    | [„“] [^"„“”\n]++ " (?=[ .]?\w)            # it opens with a curly quote
+    | (?<=[א-ת]) " (?=[א-ת])                    # Hebrew marks an abbreviation so
+    """,
+    re.VERBOSE,
 )
-_INCHES = re.compile(r'(?<=\d)"(?= ?[^\W\d]|\Z)')
+_CODE_SPAN = re.compile(r"`[^`\n]++`")
+_BETWEEN_STRINGS = re.compile(r'"\s*+[,+]\s*+"|\\"')
+_INCHES = re.compile(rf'(?<=\d)"(?= ?{LETTER}|\Z)')
 _APOSTROPHE = re.compile(r"(?<=\w)'(?=\w)")
 
 
@@ -85,15 +100,17 @@ class _Audit:
         for key, item in zip(proposed, items, strict=True):
             if members:
                 self.expect(",")
-            label = self.string(key, inner_quotes=False) + self.expect(":") if opener == "{" else ""
+            label = ""
+            if opener == "{":
+                label = self.string(key, inner_quotes=False) + self.expect(":")
             members.append(label + self.value(item))
         self.skip_space()
         if trailing := re.compile(rf",{SPACE}(?=\{closer})").match(self.text, self.position):
             self.note("trailing_comma")
             self.position = trailing.end()
         # Were a member of the same kind, the missing closer might be that member's.
-        only_place = nested and items and not any(isinstance(item, type(proposed)) for item in items)
-        if only_place and _FORCES_CLOSER[closer].match(self.text, self.position):
+        holds_own_kind = any(isinstance(item, type(proposed)) for item in items)
+        if nested and items and not holds_own_kind and _FORCES_CLOSER[closer].match(self.text, self.position):
             self.note("missing_bracket")
         else:
             self.expect(closer)
@@ -138,9 +155,15 @@ class _Audit:
 
 
 def _quotes_are_content(body: str, quote: str) -> bool:
-    """Whether every quote in `body` belongs to a quotation, an inch mark or an apostrophe."""
+    """Whether every quote in `body` belongs to a quotation, a piece of code, an inch mark or an apostrophe."""
     if quote == "'":
         return "'" not in _APOSTROPHE.sub("", body)
-    if re.search(r'"\s*+,\s*+"|\\"', body):
+    body = _CODE_SPAN.sub(lambda code: code[0] if _may_hold_seam(code[0]) else "code", body)
+    if _BETWEEN_STRINGS.search(body):
         return False
     return '"' not in _QUOTATION.sub("", body) or '"' not in _INCHES.sub("", body)
+
+
+def _may_hold_seam(code: str) -> bool:
+    """Whether the backticks may belong to two strings, so that what is between them is not code."""
+    return code.count('"') % 2 == 1 or bool(re.search(r'"\s*+[,:]\s*+"', code))

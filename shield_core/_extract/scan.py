@@ -1,78 +1,63 @@
 """One pass over a reply that finds every value which could be the answer.
 
-The scan looks only at prose. When it meets a value it hands over to `mend`, and goes on after the
-value's end. So a tag or a fence inside a string is never seen, and a child is never a candidate.
+The scan looks only at prose. When it meets a value or a tool call it hands over to `mend` or `markup`,
+and goes on after its end. So a tag or a fence inside a string is never seen, and a child is never a
+candidate.
 """
 
 import re
-from dataclasses import dataclass, field
-from typing import Any
 
-from shield_core._extract import grammar, markers, prose
-from shield_core._extract.comments import INCOMPLETE
+from shield_core._extract import backslashes, comments, fragments, grammar, markers, markup, prose
+from shield_core._extract.candidates import Candidate, Scan
 from shield_core._extract.decode import NotJson, parse
-from shield_core._extract.grammar import BARE_KEY, BLANK, CLOSERS, QUOTED_KEY, QUOTES, SPECIAL_TOKEN
+from shield_core._extract.grammar import BLANK, CLOSERS, FENCE, GAP, INDENT, ONE_LINE_STRING, QUOTES, SCALAR
 from shield_core._extract.mend import Mended, mend
 from shield_core._extract.salvage import salvage
 from shield_core._records.verdict import FailureKind, Repair, Unreadable
 
-_FENCE = r"(?:`{3,}+|~{3,}+)"
+# Each group is named for the method of `_Scanner` that deals with it.
 _LANDMARK = re.compile(
-    rf"(?=[\n<\[\]{{}}`~◁aA])(?:(?P<opener>{markers.OPENER})|(?P<closer>{markers.CLOSER})"
-    rf"|(?P<token>{SPECIAL_TOKEN})|(?P<fence>{_FENCE}(?P<language>[a-z][\w+#-]*+)?)"
-    rf"|(?P<open>[\[{{])|(?P<close>(?<![:;=-])[\]}}])|(?P<line>\n(?=[^\S\n]*+[{QUOTES}\dtfn-])))",
-    re.IGNORECASE,
+    rf"""
+    (?= [\n<\[\]{{}}(`~◁] | assistantfinal | to= )        # a quick test that most prose fails
+    (?: (?P<reasoning_opens>  {markers.REASONING_OPENER} )
+      | (?P<reasoning_closes> {markers.REASONING_CLOSER} )
+      | (?P<others_turn>      {markers.OTHERS_TURN} )
+      | (?P<own_turn>         {markers.OWN_TURN} )
+      | (?P<end_of_turn>      {markers.END_OF_TURN} )
+      | (?P<tagged_call>      {markup.OPENER} )
+      | (?P<stray_argument>   {markup.STRAY_ARGUMENT} )
+      | (?P<python_call>      {markup.PARENTHESIS} )
+      | (?P<call_frame>       {markup.FRAME} )
+      | (?P<special_token>    {markers.SPECIAL_TOKEN} )
+      | (?P<fence>            {FENCE} (?P<language> [a-z][\w+#-]*+ )? )
+      | (?P<opening_bracket>  [\[{{] )
+      | (?P<closing_bracket>  (?<![:;=-]) [\]}}] )         # but not a smiley
+      | (?P<new_line>         \n (?= {INDENT} [{QUOTES}\dtfn-] ) )
+    )
+    """,
+    re.VERBOSE | re.IGNORECASE,
 )
-_NEXT_FENCE = re.compile(_FENCE)
+_NEXT_FENCE = re.compile(FENCE)
 _CODE_THAT_IS_A_VALUE = re.compile(
-    rf"{grammar.GAP}(?:(?=[\[{{]|[{QUOTES}\d-].*+\s*+{_FENCE})|(?:(?:const|let|var) )?\w++ ?= ?(?=\{{))"
+    rf"""
+    {GAP}
+    (?: (?= [\[{{<] | [{QUOTES}\d-] .*+ \s*+ {FENCE} )           # a container, tags, or one scalar
+      | (?= (?:print\()? [\w.]++ \( \s*+ \w++ = )                # a call
+      | (?: (?:const|let|var)[ ] )? \w++ [ ]?=[ ]? (?=\{{)       # an object that is given a name
+    )
+    """,
+    re.VERBOSE,
 )
-_LONE_SCALAR = re.compile(
-    rf"(?:(?!\n){BLANK})*+({grammar.SCALAR}|True|False|None|'(?:[^'\\\n]++|\\.)*+'|\"(?:[^\"\\\n]++|\\.)*+\")"
-)
+_LONE_SCALAR = re.compile(rf"(?:(?!\n){BLANK})*+(?P<scalar>{SCALAR}|True|False|None|{ONE_LINE_STRING})")
 _OPEN_STRING = re.compile(rf'{BLANK}*+"(?:[^"\\]++|\\.?)*+\Z', re.DOTALL)
-_BRACKET_OR_STRING = re.compile(
-    r"""(?<=[\[{,:])\s*+(?:"(?:[^"\\\n]++|\\.)*+"|'(?:[^'\\\n]++|\\.)*+')"""
-    rf"|(?P<bracket>[\[\]{{}}])|(?P<stop>^[^\S\n]*+{_FENCE}|(?i:{markers.CLOSER}))",
-    re.MULTILINE,
-)
-_RUNS_ON = re.compile(
-    rf"\s*+(?:[,，]\s*+(?:[{QUOTES}]|\.\.\.|…|-?[\d.]++\s*+(?:[,\]]|\Z)|{BARE_KEY}: ?[{QUOTES}])"
-    rf"|{QUOTED_KEY})"
-)
-_LIST_GOES_ON = re.compile(
-    rf"\s*+(?:{_FENCE}\s*+)?[(.…,\s]*+(?:and|plus|\+) ?(?:\d++|many|several) (?:more|others)", re.IGNORECASE
-)
 _DANGLING_COMMA = re.compile(r"\s*+,\s*+\Z")
-_AFTER_KEY = re.compile(
-    rf"""(?:(?:^|[,{{])\s*+(?:"[^"\n]*+"|'[^'\n]*+')|:\s*+(?:"[^"\n]*+"|'[^'\n]*+'),\s*+{BARE_KEY})\s*+:\s*+\Z""",
-    re.MULTILINE,
-)
-_IN_OPEN_BRACKET = re.compile(r'(?<![:;=-])[\[{][^\[\]{}()\n]*(?:,|":)\s*+\Z')
+_ENDS_WITH_LIST = re.compile(r"\][\s}]++\Z")
+_WORDS_IN_FRAME = re.compile(r"\s*+(?![\w.]++\()(?:\w|<(?:\w++_)?name>)")
+_WORDS_AHEAD = re.compile(r"[^\w<\[]{0,20}+\w")
+_NEXT_CALL = re.compile(r"\s*+(?:,\s*+[\w.]++\(|\])")
+_BLANKS = " \t\r\n\ufeff"
 _LEAD_CHARACTERS = 120
 _MAX_COSTLY_TRIES = 3
-
-
-@dataclass(slots=True)
-class Candidate:
-    """A stretch of the reply with its clean JSON, or with the reason why it has none."""
-
-    start: int
-    end: int
-    json: str
-    repairs: list[Repair]
-    fault: Unreadable | None = None
-    standalone: bool = True  # It has its lines to itself.
-    unescaped: list[str] = field(default_factory=list)
-    parsed: Any = None
-
-
-@dataclass(slots=True)
-class Scan:
-    candidates: list[Candidate]
-    skipped: list[Repair]  # Reasoning, fences and special tokens.
-    covered: list[tuple[int, int]]  # Where those are. Whatever else surrounds the answer is prose.
-    asides: list[Candidate] = field(default_factory=list)  # Never the answer, but they may cast doubt on it.
 
 
 def scan(text: str, *, stopped: bool, close_brackets: str) -> Scan:
@@ -83,106 +68,188 @@ def scan(text: str, *, stopped: bool, close_brackets: str) -> Scan:
 class _Scanner:
     def __init__(self, text: str, stopped: bool, close_brackets: str) -> None:
         self.text, self.stopped, self.close_brackets = text, stopped, close_brackets
-        self.found = Scan([], [], [])
         self.position = self.prose_start = 0
+        self.salvages_left = self.guesses_left = _MAX_COSTLY_TRIES
+        self.has_reasoned = self.echoes_prompt = False
+        self.start_over()
+
+    def start_over(self) -> None:
+        self.found = Scan()
         self.prose_brackets: list[int] = []  # For each one open, how many candidates came before it.
         self.enclosed = 0  # The candidates before this index have been checked for enclosing brackets.
         self.fenced = self.damaged = False
-        self.salvages_left = self.guesses_left = _MAX_COSTLY_TRIES
 
     def run(self) -> Scan:
         if markers.GLUED_OPENER.match(self.text):
-            self.reasoning(0, markers.end_of_reasoning(self.text, 0))
+            self.skip_reasoning(0, markers.end_of_reasoning(self.text, 0))
         self.lone_scalar()
         while mark := _LANDMARK.search(self.text, self.position):
             self.position = mark.end()
-            if mark["open"] or mark["close"]:
-                self.bracket(mark.start())
-            else:
-                self.boundary(mark)
-                self.lone_scalar()
-        if not self.stopped and _OPEN_STRING.match(
-            self.text, 0 if self.found.candidates else self.prose_start
-        ):
+            if len(mark[0]) == 1 or mark["fence"] or not markers.is_mentioned(mark):
+                getattr(self, str(mark.lastgroup))(mark)
+        last_passage = 0 if self.found.candidates else self.prose_start
+        if not self.stopped and _OPEN_STRING.match(self.text, last_passage):
             raise grammar.cut_short()
         return self.found
 
-    def boundary(self, mark: re.Match[str]) -> None:
-        if mark["fence"]:
-            self.fence(mark)
-        elif mark["token"]:
-            self.skip("special_token", mark.start(), mark.end())
-        elif mark["line"] or markers.is_mentioned(mark):
-            return
-        elif mark["opener"]:
-            self.reasoning(mark.start(), markers.end_of_reasoning(self.text, mark.end()))
-        else:  # The opening tag was part of the prompt, so all so far was reasoning.
-            self.found, self.prose_brackets, self.enclosed = Scan([], [], []), [], 0
-            self.fenced = self.damaged = False
-            self.reasoning(0, mark.end())
+    # Reasoning and turns.
 
-    def reasoning(self, start: int, end: int | None) -> None:
+    def reasoning_opens(self, mark: re.Match[str]) -> None:
+        self.skip_reasoning(mark.start(), markers.end_of_reasoning(self.text, mark.end()))
+
+    def reasoning_closes(self, mark: re.Match[str]) -> None:
+        if self.has_reasoned:  # There is nothing for it to close, so it is no reason to drop anything.
+            self.special_token(mark)
+        else:  # The opening mark was part of the prompt, so all so far was reasoning.
+            self.start_over()
+            self.skip_reasoning(0, mark.end())
+
+    def skip_reasoning(self, start: int, end: int | None) -> None:
         if end is None:
             raise Unreadable(FailureKind.TRUNCATED, "The reply ends inside its reasoning.")
+        self.has_reasoned = True
         self.skip("reasoning", start, end)
+
+    def others_turn(self, mark: re.Match[str]) -> None:
+        if self.has_begun(mark) and not self.echoes_prompt:
+            self.skip_rest(mark)
+            return
+        # After an echo, an answer and a further question may be one of its examples. So all turns count.
+        end = markers.end_of_prompt(self.text, mark.end())
+        if end is None and not self.echoes_prompt:
+            raise Unreadable(FailureKind.TRUNCATED, "The reply ends inside a copy of the prompt.")
+        self.echoes_prompt, self.has_reasoned = True, False
+        self.skip("other_turn", mark.start(), end or len(self.text))
+
+    def own_turn(self, mark: re.Match[str]) -> None:
+        if self.found.candidates and not (self.echoes_prompt or self.may_be_prompt()):
+            self.skip_rest(mark)
+        else:
+            self.special_token(mark)
+
+    def end_of_turn(self, mark: re.Match[str]) -> None:
+        following = markers.next_mark(self.text, mark.end())
+        ends_reasoning = following == "reasoning_closer" and not self.has_reasoned
+        may_end_prompt = self.echoes_prompt and following == "others_turn"
+        may_end_prompt |= following == "own_turn" and self.may_be_prompt()
+        if self.has_begun(mark) and not (ends_reasoning or may_end_prompt):
+            self.skip_rest(mark)
+        else:
+            self.special_token(mark)
+
+    def has_begun(self, mark: re.Match[str]) -> bool:
+        """Whether the model has said anything of its own before `mark`."""
+        return bool(self.found.candidates or self.has_reasoned or self.lead(mark.start()).strip(_BLANKS))
+
+    def may_be_prompt(self) -> bool:
+        """A value in mid-sentence may be an example, in an echoed prompt whose first mark is missing."""
+        if not self.found.candidates or self.found.candidates[-1].standalone:
+            return False
+        return bool(_WORDS_AHEAD.match(self.text, self.found.candidates[-1].end))
+
+    def skip_rest(self, mark: re.Match[str]) -> None:
+        is_last = not self.text[mark.end() :].strip()
+        self.skip("special_token" if is_last else "other_turn", mark.start(), len(self.text))
+
+    def special_token(self, mark: re.Match[str]) -> None:
+        self.skip("special_token", mark.start(), mark.end())
+
+    # Tool calls.
+
+    def tagged_call(self, mark: re.Match[str]) -> None:
+        self.accept_call(markup.read_tagged(self.text, mark))
+
+    def stray_argument(self, mark: re.Match[str]) -> None:
+        self.accept_call(markup.skip_broken(self.text, mark.start(), mark.end()))
+
+    def call_frame(self, mark: re.Match[str]) -> None:
+        opens_call = "/" not in mark[0] and prose.sets_apart(self.lead(mark.start()))
+        if opens_call and _WORDS_IN_FRAME.match(self.text, mark.end()):  # In a dialect that we do not know.
+            self.stray_argument(mark)
+        else:
+            self.special_token(mark)
+
+    def python_call(self, mark: re.Match[str]) -> None:
+        lead = self.lead(mark.start())
+        call = markup.read_python(self.text, mark.start(), lead)
+        if call is None:
+            return
+        lead = lead[: call.start - mark.start()].rstrip("[ ")
+        is_first = prose.begins_line(lead) or lead.strip() == ","
+        if is_first and (prose.ends_line(self.text, call.end) or _NEXT_CALL.match(self.text, call.end)):
+            self.accept_call(call)
+        else:
+            self.found.asides.append(Candidate(call.start, call.end, standalone=False, call=call))
+            self.position = call.end
+
+    def accept_call(self, call: markup.Markup) -> None:
+        self.accept(Candidate(call.start, call.end, repairs=[Repair("tool_call", call.start)], call=call))
+
+    # Fences and scalars.
 
     def fence(self, mark: re.Match[str]) -> None:
         language = (mark["language"] or "").lower()
-        if self.fenced and prose.is_program(language):  # A closing fence, with prose glued to it.
+        is_content = language in ("true", "false", "null") or (self.fenced and prose.is_program(language))
+        if is_content:  # A value glued to an opening fence, or prose to a closing one.
             language = ""
-        is_tag = language not in ("", "true", "false", "null")
-        self.skip("fence", mark.start(), mark.end() - (0 if is_tag else len(mark["language"] or "")))
         self.fenced = bool(language) or not self.fenced
+        end = mark.start("language") if is_content else mark.end()
         if not prose.is_program(language):
-            return
-        if value := _CODE_THAT_IS_A_VALUE.match(self.text, self.position, self.position + _LEAD_CHARACTERS):
-            self.position = self.prose_start = value.end()
+            self.skip("fence", mark.start(), end)
+        elif value := _CODE_THAT_IS_A_VALUE.match(self.text, end, end + _LEAD_CHARACTERS):
+            self.skip("fence", mark.start(), value.end())
         else:  # A program's lists and dicts are not answers.
-            closing = _NEXT_FENCE.search(self.text, self.position)
-            self.position = closing.start() if closing else len(self.text)
+            closing = _NEXT_FENCE.search(self.text, end)
+            code_end = closing.start() if closing else len(self.text)
+            if language.startswith("tool"):
+                self.accept_call(markup.Markup(mark.start(), code_end, is_broken=True))
+            self.position = code_end
 
-    def skip(self, code: str, start: int, end: int) -> None:
-        self.found.skipped.append(Repair(code, start))
-        self.found.covered.append((start, end))
-        self.position = self.prose_start = end
+    def new_line(self, _mark: re.Match[str]) -> None:
+        self.lone_scalar()
 
     def lone_scalar(self) -> None:
-        scalar = _LONE_SCALAR.match(self.text, self.position)
-        if scalar and prose.ends_line(self.text, scalar.end()):
-            candidate = self.candidate(scalar.start(1), mend(self.text, scalar.start(1), self.may_close))
-            if scalar.end() == len(self.text) and scalar[1][-1].isdigit() and not self.stopped:
-                candidate.fault = grammar.cut_short()
-            self.accept(candidate)
-
-    def bracket(self, position: int) -> None:
-        lead = self.text[max(self.prose_start, position - _LEAD_CHARACTERS) : position]
-        if prose.is_punctuation(self.text, position, lead):
+        line = _LONE_SCALAR.match(self.text, self.position)
+        if not line or not prose.ends_line(self.text, line.end()):
             return
-        if self.text[position] in CLOSERS:
-            self.opening_bracket(position, lead)
-        else:
-            self.closing_bracket(position)
+        candidate = _candidate(line.start("scalar"), mend(self.text, line.start("scalar"), self.may_close))
+        if line.end() == len(self.text) and line["scalar"][-1].isdigit() and not self.stopped:
+            candidate.fault = grammar.cut_short()
+        self.accept(candidate)
 
-    def opening_bracket(self, start: int, lead: str) -> None:
-        if not prose.may_open_value(self.text, start, lead):
+    # Brackets.
+
+    def opening_bracket(self, mark: re.Match[str]) -> None:
+        text, start, lead = self.text, mark.start(), self.lead(mark.start())
+        if prose.is_punctuation(text, start, lead):
+            return
+        if markup.opens_list_of_calls(text, start) or not prose.may_open_value(text, start, lead):
             self.prose_brackets.append(len(self.found.candidates))
             return
         candidate = self.clean_container(start) or self.mended_container(start)
-        candidate.standalone = prose.begins_line(lead) and prose.ends_line(self.text, candidate.end)
-        in_sentence = not candidate.standalone and lead.strip() != ","
-        if in_sentence and prose.belongs_to_sentence(self.text, start, candidate.end, lead):
-            if prose.may_be_data(self.text, start, candidate.end, lead):
+        self.position = candidate.end
+        candidate.standalone = prose.begins_line(lead) and prose.ends_line(text, candidate.end)
+        if not candidate.standalone and lead.strip() != ",":
+            if prose.is_notation(text, start, candidate.end, lead):
+                return
+            if prose.is_in_passing(text, start, candidate.end, lead):
                 self.found.asides.append(candidate)
-            self.position = candidate.end
-            return
-        is_member = _AFTER_KEY.search(lead) or (self.prose_brackets and _IN_OPEN_BRACKET.search(lead))
-        if is_member or _RUNS_ON.match(self.text, candidate.end):
-            candidate.fault = _fragment()
-        elif self.text[start] == "[" and _LIST_GOES_ON.match(self.text, candidate.end):
-            candidate.fault = Unreadable(FailureKind.SYNTAX, INCOMPLETE)
-        elif not self.stopped and _DANGLING_COMMA.match(self.text, candidate.end):
-            candidate.fault = grammar.cut_short()
+                return
+        candidate.fault = self.fault_around(candidate, lead) or candidate.fault
         self.accept(candidate)
+
+    def fault_around(self, candidate: Candidate, lead: str) -> Unreadable | None:
+        """What the text on either side says against taking a container as whole."""
+        text, end = self.text, candidate.end
+        if fragments.is_member(lead, in_brackets=bool(self.prose_brackets)) or fragments.runs_on(text, end):
+            return fragments.fragment()
+        if text[candidate.start] == "[" and fragments.list_goes_on(text, end, lead):
+            return fragments.incomplete()
+        if comments.is_on_the_line(text, end) and _ENDS_WITH_LIST.search(candidate.json[-_LEAD_CHARACTERS:]):
+            return fragments.incomplete()
+        if not self.stopped and _DANGLING_COMMA.match(text, end):
+            return grammar.cut_short()
+        return None
 
     def clean_container(self, start: int) -> Candidate | None:
         """Most values are clean and run to the last closer, and the compiled parser proves that fastest."""
@@ -190,14 +257,16 @@ class _Scanner:
             return None
         self.guesses_left -= 1
         guess = self.text[start : self.text.rfind(CLOSERS[self.text[start]]) + 1]
+        if backslashes.may_be_literal(guess):
+            return None
         try:
-            return Candidate(start, start + len(guess), guess, [], parsed=parse(guess))
+            return Candidate(start, start + len(guess), guess, parsed=parse(guess))
         except NotJson:
             return None
 
     def mended_container(self, start: int) -> Candidate:
         mended = mend(self.text, start, self.may_close)
-        candidate = self.candidate(start, mended)
+        candidate = _candidate(start, mended)
         if mended.still_open and mended.fault and mended.fault.kind is FailureKind.SYNTAX:
             self.measure_broken(candidate, mended.still_open)
         return candidate
@@ -208,70 +277,63 @@ class _Scanner:
         if flat and flat.end() >= candidate.end:
             candidate.end = flat.end()
             return
-        candidate.end = _end_of_broken(self.text, candidate.end, still_open)
+        candidate.end = fragments.end_of_broken(self.text, candidate.end, still_open)
         self.salvages_left -= 1
         self.damaged = True
-        if self.salvages_left >= 0:
-            salvaged = salvage(self.text[candidate.start : candidate.end], candidate.start)
-            if salvaged:
-                (candidate.json, candidate.repairs), candidate.fault, candidate.unescaped = salvaged, None, []
+        if self.salvages_left < 0:
+            return
+        if salvaged := salvage(self.text[candidate.start : candidate.end], candidate.start):
+            candidate.json, candidate.repairs = salvaged
+            candidate.fault, candidate.unescaped = None, []
 
-    def closing_bracket(self, position: int) -> None:
-        candidates = self.found.candidates
+    def closing_bracket(self, mark: re.Match[str]) -> None:
+        candidates, position = self.found.candidates, mark.start()
+        if prose.is_punctuation(self.text, position, self.lead(position)):
+            return
         if self.prose_brackets:
             first_enclosed = self.prose_brackets.pop()
         elif candidates and not self.damaged and self.is_surplus_brace(position):
             candidates[-1].repairs.append(Repair("surplus_brace", position))
             candidates[-1].end = self.prose_start = position + 1
-            if _RUNS_ON.match(self.text, position + 1):
-                candidates[-1].fault = _fragment()
+            if fragments.runs_on(self.text, position + 1):
+                candidates[-1].fault = fragments.fragment()
             return
         else:
             first_enclosed, self.damaged = len(candidates) - 1, bool(candidates)
         for candidate in candidates[max(first_enclosed, self.enclosed) :]:
-            candidate.fault = candidate.fault or _fragment()
+            if not candidate.call:  # Calls do come in brackets.
+                candidate.fault = candidate.fault or fragments.fragment()
             self.enclosed = len(candidates)
 
     def is_surplus_brace(self, position: int) -> bool:
         """Only a brace: a surplus "]" may as well belong to a list whose "[" is missing."""
         last = self.found.candidates[-1]
-        return (
-            self.text[position] == "}" and last.json[0] == "{" and not self.text[last.end : position].strip()
-        )
-
-    def candidate(self, start: int, mended: Mended) -> Candidate:
-        end = max(mended.end, start + 1)
-        return Candidate(start, end, mended.json, mended.repairs, mended.fault, unescaped=mended.unescaped)
-
-    def accept(self, candidate: Candidate) -> None:
-        self.found.candidates.append(candidate)
-        self.damaged |= candidate.fault is not None
-        self.position = self.prose_start = candidate.end
+        follows_object = last.json.startswith("{") and not self.text[last.end : position].strip()
+        return self.text[position] == "}" and follows_object
 
     def may_close(self, fence_follows: bool) -> bool:
         if self.close_brackets == "on_stop":
             return self.stopped or (fence_follows and self.fenced)
         return self.close_brackets == "always"
 
+    # Bookkeeping.
 
-def _end_of_broken(text: str, position: int, still_open: list[str]) -> int:
-    expected = [CLOSERS[bracket] for bracket in still_open]
-    for token in _BRACKET_OR_STRING.finditer(text, position):
-        bracket = token["bracket"]
-        if token["stop"]:
-            return token.start()
-        if bracket in CLOSERS:
-            expected.append(CLOSERS[bracket])
-            if len(expected) > grammar.MAX_DEPTH:
-                raise grammar.too_deep()
-        elif bracket in expected:
-            while expected.pop() != bracket:
-                pass
-            if not expected:
-                return token.end()
-    return len(text)
+    def lead(self, position: int) -> str:
+        """The prose just before `position`."""
+        return self.text[max(self.prose_start, position - _LEAD_CHARACTERS) : position]
+
+    def skip(self, code: str, start: int, end: int) -> None:
+        self.found.skipped.append(Repair(code, start))
+        self.found.covered.append((start, end))
+        self.position = self.prose_start = end
+        self.lone_scalar()
+
+    def accept(self, candidate: Candidate) -> None:
+        self.found.candidates.append(candidate)
+        self.damaged |= candidate.fault is not None
+        self.position = self.prose_start = candidate.end
 
 
-def _fragment() -> Unreadable:
-    message = "The brackets do not match up: part of the JSON stands outside them."
-    return Unreadable(FailureKind.SYNTAX, message)
+def _candidate(start: int, mended: Mended) -> Candidate:
+    end = max(mended.end, start + 1)
+    return Candidate(start, end, mended.json, mended.repairs, mended.fault, unescaped=mended.unescaped)

@@ -3,28 +3,34 @@
 import re
 from dataclasses import dataclass
 
-from shield_core._extract.escapes import BACKSLASH_ADVICE
+from shield_core._extract import backslashes, grammar
 
-_CLOSING_QUOTE = {'"': '"', "'": "'", "“": "”", "”": "”", "‘": "’", "’": "’"}
+_CLOSING_QUOTE = {'"': '"', "'": "'", "“": "”", "”": "”", "‘": "’", "’": "’", "`": "`"}
+_REPAIR_OF_QUOTE = {"'": "single_quotes", "`": "backtick_quotes"} | dict.fromkeys("“”‘’", "curly_quotes")
 _LITERAL = {
     opener: re.compile(rf"{opener}((?:[^{closer}\\]++|\\.)*+){closer}", re.DOTALL)
     for opener, closer in _CLOSING_QUOTE.items()
 }
 _ESCAPE = re.compile(
-    r"\\(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|U000[0-9a-fA-F]{5}|U0010[0-9a-fA-F]{4}|.)", re.DOTALL
+    r"""
+    \\ (?: u[0-9a-fA-F]{4}
+         | x[0-9a-fA-F]{2} | U000[0-9a-fA-F]{5} | U0010[0-9a-fA-F]{4}     # Python's codes
+         | .
+       )
+    """,
+    re.VERBOSE | re.DOTALL,
 )
-_ESCAPE_OR_UNSAFE = re.compile(rf'{_ESCAPE.pattern}|["\x00-\x1f]', re.DOTALL)
 _JSON_ESCAPE = re.compile(r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})')
 _CONTROL = re.compile(r"[\x00-\x1f]")
-_BEFORE_LETTER = re.compile(r"\\[A-Za-z]")
-_ESCAPE_ELSEWHERE = re.compile(r"\\(?:[xuU][0-9a-fA-F]{2}|u\{|[aev](?![A-Za-z])|[0_'\n])")
+_UNSAFE = re.compile(r'(?P<escape>\\.)|["\x00-\x1f]')
+_CODE_NOT_TEXT = re.compile(rf"\A\s*+(?:[\[{{]|(?:{grammar.SCALAR})\s*+\Z)|\$\{{")
 
 
 @dataclass(frozen=True, slots=True)
 class Literal:
     end: int
-    json: str
-    codes: list[str]
+    json: str = '""'
+    codes: tuple[str, ...] = ()
     doubt: str = ""
 
 
@@ -34,47 +40,60 @@ def read_literal(text: str, start: int) -> Literal | None:
     match = _LITERAL[quote].match(text, start)
     if not match:
         return None
-    body = match[1]
-    codes = [] if quote == '"' else ["single_quotes" if quote == "'" else "curly_quotes"]
-    if quote not in "\"'" and ('"' in body or quote in body):
-        return Literal(
-            match.end(), '""', codes, "Quotes are mixed. Use straight double quotes around strings."
-        )
-    if _CONTROL.search(body):
+    if _has_unclear_quotes(match[1], quote):
+        return Literal(match.end(), doubt="Use straight double quotes around strings, and no others.")
+    codes = [_REPAIR_OF_QUOTE[quote]] if quote in _REPAIR_OF_QUOTE else []
+    if _CONTROL.search(match[1]):
         codes.append("control_character")
-    if foreign := {escape for escape in _ESCAPE.findall(body) if not _JSON_ESCAPE.match(escape)}:
-        code = _meaning_of(foreign, body, quote)
-        if code is None:
-            return Literal(match.end(), '""', codes, f"A string has an invalid escape. {BACKSLASH_ADVICE}")
-        codes.append(code)
-        if code == "literal_backslash":
-            body = body.replace("\\", "\\\\")
-    return Literal(match.end(), f'"{_ESCAPE_OR_UNSAFE.sub(_as_json, body)}"', codes)
+    body, dialect = _without_foreign_escapes(match[1], quote)
+    if dialect:
+        codes.append(dialect)
+    body = body.replace("\0", r"\u0000")
+    escaped = backslashes.escape_literal_ones(body)
+    # Backticks keep every backslash in some languages, and in others they do not.
+    if escaped is None or (quote == "`" and escaped != match[1].replace("\\", "\\\\")):
+        return Literal(match.end(), doubt=backslashes.ADVICE)
+    if escaped != body:
+        codes.append("literal_backslash")
+    return Literal(match.end(), f'"{_UNSAFE.sub(_made_safe, escaped)}"', tuple(codes))
 
 
-def _meaning_of(foreign: set[str], body: str, quote: str) -> str | None:
-    """Name the one way to read a string's non-JSON escapes, if there is just one."""
-    if foreign == {"\\_"}:
-        return "markdown_escape"
-    # Python writes double quotes only around an apostrophe, and codes only for what it cannot print.
-    is_repr = quote == "'" or "'" in body
-    if all(e == "\\'" or (is_repr and len(e) > 2 and not _coded(e).isprintable()) for e in foreign):
-        return "python_escape"
-    # A writer who escaped nothing meant every backslash, as in a regular expression.
-    escaped_something = _JSON_ESCAPE.search(body) or _ESCAPE_ELSEWHERE.search(body)
-    return "literal_backslash" if _BEFORE_LETTER.search(body) and not escaped_something else None
+def _has_unclear_quotes(body: str, quote: str) -> bool:
+    if quote == "`":  # They may mark a value as code instead, or a template.
+        return not body or bool(_CODE_NOT_TEXT.search(body))
+    return quote not in "\"'" and ('"' in body or quote in body)
+
+
+def _without_foreign_escapes(body: str, quote: str) -> tuple[str, str | None]:
+    """Undo Markdown's or Python's escapes if the string holds no others, and name the repair."""
+    foreign = {escape for escape in _ESCAPE.findall(body) if not _JSON_ESCAPE.match(escape)}
+    if foreign == {r"\_"}:
+        code = "markdown_escape"
+    elif foreign and all(_python_would_write(escape, body, quote) for escape in foreign):
+        code = "python_escape"
+    elif quote == "'" and r"\'" in foreign:
+        code, foreign = "python_escape", {r"\'"}
+    else:
+        return body, None
+    plain = _ESCAPE.sub(lambda escape: _undone(escape[0]) if escape[0] in foreign else escape[0], body)
+    return plain, code
+
+
+def _python_would_write(escape: str, body: str, quote: str) -> bool:
+    """Python writes double quotes only around an apostrophe, and codes only for what it cannot print."""
+    if len(escape) == 2:
+        return escape == r"\'"
+    return (quote == "'" or "'" in body) and not _coded(escape).isprintable()
 
 
 def _coded(escape: str) -> str:
     return chr(int(escape[2:], 16))
 
 
-def _as_json(match: re.Match[str]) -> str:
-    piece = match[0]
-    if piece == '"':
-        return '\\"'
-    if _JSON_ESCAPE.match(piece):
-        return piece
-    character = _coded(piece) if len(piece) > 2 else piece[-1]
-    # The \u form keeps a real tab apart from a doubtful "\t", which escapes.py looks for.
-    return f"\\u{ord(character):04x}" if character < " " else character
+def _undone(escape: str) -> str:
+    return _coded(escape) if len(escape) > 2 else escape[1]
+
+
+def _made_safe(match: re.Match[str]) -> str:
+    # A raw tab gets its code, since "\t" might be taken for the start of a command.
+    return match["escape"] or (r"\"" if match[0] == '"' else rf"\u{ord(match[0]):04x}")

@@ -1,4 +1,4 @@
-"""The hard replies of cases/replies.jsonl, whose expected outcomes are model-labelled."""
+"""The hard replies in tests/cases, whose expected outcomes are model-labelled."""
 
 import json
 from pathlib import Path
@@ -7,8 +7,8 @@ import pytest
 
 from shield_core import validate_and_repair
 
-LINES = (Path(__file__).parents[1] / "cases/replies.jsonl").read_text("utf-8").split("\n")
-CASES = [json.loads(line) for line in LINES if line]
+FILES = sorted((Path(__file__).parents[1] / "cases").glob("replies*.jsonl"))
+CASES = [json.loads(line) for file in FILES for line in file.read_text("utf-8").split("\n") if line]
 
 
 def read(case, reply=None):

@@ -16,8 +16,10 @@ ITEMS = {"type": "array", "items": ITEM}
         ("[1, 2], [3, 4]", "ambiguous"),
         ("Input: [3,1,2]\nI sorted it to [1,2,3]", "ambiguous"),
         ("The answer is [4, 7], or maybe [4, 8].", "ambiguous"),
-        ("As shown in [1, 2], the answer is [4, 7].", [4, 7]),
-        ("The answer is [4, 7], see [1, 2].", [4, 7]),
+        ("As shown in [1, 2], the answer is [4, 7].", "ambiguous"),
+        ("The answer is [4, 7], see [1, 2].", "ambiguous"),
+        ("By the timetable [2], they are:\n[4, 7]", [4, 7]),
+        ("[4, 7]\nNej, [5] är rätt.", "ambiguous"),
         ("I cannot rate these on a scale [0, 10].", "no_json"),
         ("Published [2019]. Cannot say.", "no_json"),
         ("The scores are [0, 10].", [0, 10]),
@@ -28,7 +30,7 @@ ITEMS = {"type": "array", "items": ITEM}
         ("[\n1,\n2\n// 以下同様\n]", "syntax"),
         ("[1, 2, /* 97 of them */]", "syntax"),
         ("[1, 2, // und weitere\n]", "syntax"),
-        ("[\n1, // first\n2, // second\n]", [1, 2]),
+        ("[\n1, // first\n2, // second\n]", "syntax"),
     ],
 )
 def test_lists_among_prose(reply, expected):
@@ -41,8 +43,8 @@ def test_lists_among_prose(reply, expected):
         ('For example:\n{"name": "x"}\nAnd for your text:\n{"name": "bolt", "qty": "two"}', "ambiguous"),
         ('I get {"name": "x"}. Wait, it is {"name": "bolt", "qty": "two"}.', "ambiguous"),
         ('[{"name": "a"}, {"name": "b"}]\n{"name": "bolt"}', "ambiguous"),
-        ('{"name": "bolt"}\nThis would not do:\n{"name": 1}', BOLT),
-        ('Draft:\n{"name": 1}\nFinal: {"name": "bolt"}', BOLT),
+        ('{"name": "bolt"}\nThis would not do:\n{"name": 1}', "ambiguous"),
+        ('Draft:\n{"name": 1}\nFinal: {"name": "bolt"}', "ambiguous"),
     ],
 )
 def test_a_valid_illustration_does_not_beat_an_invalid_answer(reply, expected):

@@ -9,7 +9,7 @@ WORDS = [
     *("plain", "two words", "it's", 'say "hi"', "a, b: c", "{x}", "[1]", "}", "]", "// no", "# 1", "/* c */"),
     *(
         "<think>",
-        "</think>",
+        "a </think> b",
         "```",
         "```json\n{}\n```",
         "line\nNext",
@@ -27,7 +27,7 @@ WORDS = [
         "12",
         "",
         " ",
-        "<|im_end|>",
+        "the <|im_end|> token",
         "\u00a0",
         "\u2028",
         "\x00",
@@ -64,13 +64,16 @@ def loosely(rng, data):
     """Write `data` with faults of punctuation that each have one reading."""
 
     def gap():
-        return rng.choice(["", "", " ", "\n", "\r\n", "\u00a0", " /* note */ "])
+        return rng.choice(["", "", " ", "\n", "\r\n", "\u00a0"])
+
+    def remark(item):
+        return "" if isinstance(item, dict | list) else rng.choice(["", "", " /* note */ ", " // note\n"])
 
     if isinstance(data, dict | list) and data:
         if isinstance(data, dict):
             keys = [key if key.isidentifier() and rng.random() < 0.3 else loosely(rng, key) for key in data]
             members = [
-                f"{key}:{gap()}{loosely(rng, item)}" for key, item in zip(keys, data.values(), strict=True)
+                f"{key}:{gap()}{loosely(rng, item)}{remark(item)}" for key, item in zip(keys, data.values(), strict=True)
             ]
         else:
             members = [loosely(rng, item) for item in data]

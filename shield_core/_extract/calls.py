@@ -1,0 +1,105 @@
+"""The tool calls that a model wrote into its text, where its server should have picked them out."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Set
+from typing import Any, NamedTuple
+
+from shield_core._extract.candidates import Candidate
+from shield_core._extract.decode import decode, dump_exactly, load_exactly
+from shield_core._extract.scan import scan
+from shield_core._records.verdict import Unreadable
+
+_ARGUMENT_KEYS = ("arguments", "parameters")
+_LABEL_KEYS = {"name", "id", "type"}
+_NAME_FIRST = re.compile(r"""[\[\s]*+\{\s*+["']name["']\s*+:\s*+["'](?P<name>[\w.-]++)["']""")
+_TAGS = (
+    *("<tool", "<function", "<invoke", "<｜DSML｜", "<minimax:", "<seed:tool", "<start_function_call>"),
+    *("<|tool", "<｜tool", "<|python_", "<|channel|>", "[TOOL_CALLS]", "```tool"),
+)
+_PLACE = re.compile(r"^[^\S\n]*+(?=\S)|(?=[<\[`])", re.MULTILINE)
+_LONGEST_OPENING = 200
+
+
+class WrittenCall(NamedTuple):
+    """`arguments` is a JSON object's text, or None if they have no single reading."""
+
+    name: str  # Empty if the call is too broken to tell.
+    arguments: str | None
+
+
+def written_calls(text: str, types_of: Callable[[str, str], Set[str]]) -> list[WrittenCall]:
+    """The calls in a finished text, in order. One that is reasoned about or mentioned is left out.
+
+    Tags do not tell 7 from "7", so `types_of(tool, key)` gives the JSON types of a parameter, if known.
+    A line such as `f(x=1)` counts whatever its name, so check the names against the tools that were offered.
+
+    Raises:
+        Unreadable: If the text ends inside its reasoning, or is nested too deeply.
+    """
+    found = scan(text, stopped=True, close_brackets="never")
+    return [call for candidate in found.candidates for call in _calls_in(candidate, text, types_of)]
+
+
+def possible_call_start(text: str, tools: Collection[str]) -> int | None:
+    """Where a call begins in a text that is still arriving, or may yet turn out to. None if nowhere.
+
+    All before that index is plain text, and can be shown. To keep the cost linear, pass only the text
+    since the last line break that has been shown.
+    """
+    line_openings = [form for tool in tools for form in _openings(tool)]
+    for place in _PLACE.finditer(text):
+        # White space varies inside an opening, and never decides whether it is one.
+        written = "".join(text[place.end() : place.end() + _LONGEST_OPENING].split())
+        begins_line = place.start() == 0 or text[place.start() - 1] == "\n"
+        for opening in (*_TAGS, *line_openings) if begins_line else _TAGS:
+            if written.startswith(opening) or opening.startswith(written):
+                return place.start()
+    return None
+
+
+def _openings(tool: str) -> Iterator[str]:
+    envelope = f'{{"name":"{tool}"'
+    for fence in ("", "```", "```json", "```python"):
+        for bracket in ("", "["):
+            for call in (f"{tool}(", envelope, '{"type":"function"', '{"function":'):
+                yield fence + bracket + call
+
+
+def _calls_in(candidate: Candidate, text: str, types_of: Callable[[str, str], Set[str]]) -> list[WrittenCall]:
+    if call := candidate.call:
+        try:
+            arguments = call.as_json(lambda key: types_of(call.name, key))
+        except Unreadable:
+            return [WrittenCall(call.name, None)]
+        return [WrittenCall(call.name, arguments)]
+    if not candidate.standalone:
+        return []
+    if candidate.fault or candidate.unescaped or _is_doubtful(candidate.json):
+        named = _NAME_FIRST.match(text, candidate.start)
+        has_arguments = any(key in text[candidate.start : candidate.end] for key in _ARGUMENT_KEYS)
+        return [WrittenCall(named["name"], None)] if named and has_arguments else []
+    data = load_exactly(candidate.json)
+    return [call for item in (data if isinstance(data, list) else [data]) if (call := _from_envelope(item))]
+
+
+def _is_doubtful(json_text: str) -> bool:
+    try:
+        decode(json_text)
+    except Unreadable:
+        return True
+    return False
+
+
+def _from_envelope(data: Any) -> WrittenCall | None:
+    if isinstance(data, dict) and isinstance(data.get("function"), dict):
+        data = data["function"]
+    if not isinstance(data, dict) or not isinstance(data.get("name"), str):
+        return None
+    for key in _ARGUMENT_KEYS:
+        if data.keys() - _LABEL_KEYS == {key}:
+            arguments = data[key]
+            if isinstance(arguments, dict):
+                return WrittenCall(data["name"], dump_exactly(arguments))
+            is_encoded = isinstance(arguments, str) and arguments.startswith("{") and not _is_doubtful(arguments)
+            return WrittenCall(data["name"], arguments if is_encoded else None)
+    return None

@@ -1,0 +1,132 @@
+"""What counts as an attempt at the answer. Only its structure is asked, never the words around it."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from shield_core._checks.contract import Contract
+from shield_core._extract import prose
+from shield_core._extract.candidates import Candidate, Scan
+from shield_core._extract.grammar import ELLIPSIS, QUOTES
+from shield_core._schema.likeness import is_near, plain
+from shield_core._schema.shape import has_type, keys_in
+
+_KEY = re.compile(
+    r"""
+      ["'“] (?P<quoted> [^"'“”\n]{1,100}+ ) \\? ["'”] \s*+ [:：=]
+    | (?<![\w$-]) (?P<bare> [\w$-]++ ) \s*+ [:：=]
+    | (?: <parameter= | <arg_key> | \bname=" ) (?P<tagged> [\w-]++ )
+    """,
+    re.VERBOSE,
+)
+_SLOT = rf"""(?x:
+    (?: <[^<>\n]*+> | {ELLIPSIS} | __++
+      | (?: str | string | int | integer | float | number | bool | boolean ) \b )
+)"""
+# A member whose value is more than a slot to fill in.
+_FILLED_MEMBER = re.compile(
+    rf"""[:：]\s*+(?!\{{|\[?\s*+["']?{_SLOT}["']?\s*+[,\]}}\n]|\[\s*+\{{)""",
+)
+_SLOT_MEMBER = re.compile(rf"""[:：][\s\["']*+{_SLOT}""")
+_SCHEMA_ECHO = re.compile(r'"properties"\s*+:\s*+\{\s*+"[^"]*+"\s*+:\s*+\{[^{}]*?"(?:type|\$ref|anyOf)"\s*+:')
+_SCALARS_IN_PROSE = {
+    "string": re.compile(r""" "[^"\n]++" | “[^”\n]++” | (?<!\w) '[^'\n]++' (?!\w) """, re.VERBOSE),
+    "number": re.compile(r"(?<![\[A-Za-z\d.])-?\d++(?:\.\d++)?"),
+    "word": re.compile(r"\b(?:true|false)\b", re.IGNORECASE),
+}
+_NUMBERING = re.compile(r"^\s*?\d++[.)] ", re.MULTILINE)
+_MOST_KEYS_TO_COMPARE = 20
+
+
+class Rivals:
+    def __init__(self, text: str, contract: Contract) -> None:
+        self.text, self.contract = text, contract
+
+    @cached_property
+    def names(self) -> set[str]:
+        """The keys that an answer has at its top, or in its items if it is a list."""
+        shape = self.contract.shape
+        items = [node for child in shape.children(shape.top, 0) for node in shape.expand(child)]
+        return keys_in([*shape.top, *items])
+
+    @cached_property
+    def plain_names(self) -> set[str]:
+        return set(map(plain, self.names))
+
+    def is_attempt(self, candidate: Candidate) -> bool:
+        """Whether a candidate that gave no value may still have been meant as the answer."""
+        source = self.source(candidate)
+        if _is_template(source) or (_SCHEMA_ECHO.search(source) and "properties" not in self.names):
+            return False
+        return self.resembles_answer(candidate)
+
+    def resembles_answer(self, candidate: Candidate) -> bool:
+        source, types = self.source(candidate), self.contract.types
+        if candidate.call:
+            return not self.names or self.shares_keys(source)
+        if source[0] not in "[{":
+            return not types or not types <= {"object", "array"} or self.shares_keys(source)
+        if self.names:
+            is_other_list = source[0] == "[" and candidate.standalone and "array" in types
+            return is_other_list or self.shares_keys(source)
+        if source[0] == "[":
+            return has_type([], types) or candidate.standalone
+        return candidate.standalone or ":" in source
+
+    def shares_keys(self, source: str) -> bool:
+        """At any depth, and however they are styled."""
+        keys = list(dict.fromkeys(_keys_in_text(source)))
+        if not self.plain_names.isdisjoint(map(plain, keys)):
+            return True
+        return any(is_near(key, name) for key in keys[:_MOST_KEYS_TO_COMPARE] for name in self.names)
+
+    def aside_may_be_meant(self, aside: Candidate, winner: Candidate, data: Any) -> bool:
+        """Whether brackets that a sentence gives in passing may be the list that `winner` only resembles."""
+        if aside.call or not isinstance(data, list | dict):
+            return False
+        source = self.source(aside)
+        if not source[1:-1].strip():
+            is_alike = source[0] == self.text[winner.start] and not winner.standalone
+            return is_alike and prose.ends_sentence(self.text, aside.end)
+        if isinstance(data, dict) or any(isinstance(item, str | dict) for item in data):
+            return False
+        if prose.is_footnote_mark(source) and not self.contract.types:
+            return False
+        leads_up_to_it = aside.start < winner.start and not prose.ends_sentence(self.text, aside.end)
+        return not (prose.is_footnote_mark(source) and leads_up_to_it and winner.standalone)
+
+    def prose_holds_other_scalar(self, found: Scan, winner: Candidate) -> bool:
+        """A scalar has no keys to know it by, so any other of its kind may be the one that was meant."""
+        written = self.source(winner)
+        kind = "string" if written[0] in QUOTES else "word" if written[0].isalpha() else "number"
+        for _, passage in passages_around(self.text, found, winner):
+            others = _SCALARS_IN_PROSE[kind].findall(_NUMBERING.sub("", passage))
+            if any(_bare(other) != _bare(written) for other in others):
+                return True
+        return False
+
+    def source(self, candidate: Candidate) -> str:
+        return self.text[candidate.start : candidate.end]
+
+
+def passages_around(text: str, found: Scan, chosen: Candidate) -> Iterator[tuple[int, str]]:
+    """Each stretch of the reply that is neither the chosen candidate nor skipped, with its position."""
+    position = 0
+    for start, end in sorted([*found.covered, (chosen.start, chosen.end), (len(text), len(text))]):
+        if start > position:
+            yield position, text[position:start]
+        position = max(position, end)
+
+
+def _keys_in_text(source: str) -> Iterator[str]:
+    for key in _KEY.finditer(source):
+        yield (key["quoted"] or key["bare"] or key["tagged"]).replace("\\", "")
+
+
+def _is_template(source: str) -> bool:
+    return bool(_SLOT_MEMBER.search(source)) and not _FILLED_MEMBER.search(source)
+
+
+def _bare(scalar: str) -> str:
+    return scalar[1:-1] if scalar[0] in QUOTES else scalar.lower()
