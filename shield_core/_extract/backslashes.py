@@ -143,7 +143,8 @@ class _Unescaped:
             return self.masked.replace("\0", "\\").replace("\\", "\\\\")
         if not self.is_latex and self.mixes_readings_in_a_word():
             return None
-        pieces, copied = [], 0
+        pieces: list[str] = []
+        copied = 0
         for escape in _ESCAPE.finditer(self.masked):
             meaning = self.meaning_of(escape)
             if meaning is _Meaning.UNCLEAR:

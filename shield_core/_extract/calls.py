@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Set
+from functools import partial
 from typing import Any, NamedTuple
 
 from shield_core._extract.candidates import Candidate
 from shield_core._extract.decode import decode, dump_exactly, load_exactly
+from shield_core._extract.markers import SPECIAL_TOKEN
+from shield_core._extract.markup import FRAME
 from shield_core._extract.scan import scan
 from shield_core._records.verdict import Unreadable
 
 _ARGUMENT_KEYS = ("arguments", "parameters")
 _LABEL_KEYS = {"name", "id", "type"}
 _NAME_FIRST = re.compile(r"""[\[\s]*+\{\s*+["']name["']\s*+:\s*+["'](?P<name>[\w.-]++)["']""")
+_FRAME_BEFORE = re.compile(rf"(?:{FRAME}|{SPECIAL_TOKEN}|\}}\s*+[;,])\s*+\Z", re.IGNORECASE)
 _TAGS = (
     *("<tool", "<function", "<invoke", "<｜DSML｜", "<minimax:", "<seed:tool", "<start_function_call>"),
     *("<|tool", "<｜tool", "<|python_", "<|channel|>", "[TOOL_CALLS]", "```tool"),
@@ -66,20 +70,23 @@ def _openings(tool: str) -> Iterator[str]:
 
 
 def _calls_in(candidate: Candidate, text: str, types_of: Callable[[str, str], Set[str]]) -> list[WrittenCall]:
-    if call := candidate.call:
+    if candidate.call:
+        name = candidate.call.name
         try:
-            arguments = call.as_json(lambda key: types_of(call.name, key))
+            return [WrittenCall(name, candidate.call.as_json(partial(types_of, name)))]
         except Unreadable:
-            return [WrittenCall(call.name, None)]
-        return [WrittenCall(call.name, arguments)]
-    if not candidate.standalone:
+            return [WrittenCall(name, None)]
+    if not candidate.standalone and not _FRAME_BEFORE.search(
+        text[max(0, candidate.start - 40) : candidate.start]
+    ):
         return []
     if candidate.fault or candidate.unescaped or _is_doubtful(candidate.json):
         named = _NAME_FIRST.match(text, candidate.start)
         has_arguments = any(key in text[candidate.start : candidate.end] for key in _ARGUMENT_KEYS)
         return [WrittenCall(named["name"], None)] if named and has_arguments else []
     data = load_exactly(candidate.json)
-    return [call for item in (data if isinstance(data, list) else [data]) if (call := _from_envelope(item))]
+    envelopes = data if isinstance(data, list) else [data]
+    return [call for call in map(_from_envelope, envelopes) if call]
 
 
 def _is_doubtful(json_text: str) -> bool:
@@ -100,6 +107,8 @@ def _from_envelope(data: Any) -> WrittenCall | None:
             arguments = data[key]
             if isinstance(arguments, dict):
                 return WrittenCall(data["name"], dump_exactly(arguments))
-            is_encoded = isinstance(arguments, str) and arguments.startswith("{") and not _is_doubtful(arguments)
+            is_encoded = (
+                isinstance(arguments, str) and arguments.startswith("{") and not _is_doubtful(arguments)
+            )
             return WrittenCall(data["name"], arguments if is_encoded else None)
     return None

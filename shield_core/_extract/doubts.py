@@ -46,7 +46,8 @@ def is_blank_form(json_text: str, data: Any) -> bool:
 
 def settled(json_text: str, data: Any) -> str:
     """The text of data that is known to be right, spelled so that it raises no doubt again."""
-    pieces, copied = [], 0
+    pieces: list[str] = []
+    copied = 0
     for string, _ in doubts_in(json_text):
         respelled = leaks.with_codes(backslashes.with_control_codes(string[0]))
         pieces += json_text[copied : string.start()], respelled

@@ -7,7 +7,8 @@ import re
 
 # Read as an escape, each of these would leave a stump that no text holds, such as a tab and "imes".
 SURE_COMMAND = r"""(?x:
-    (?: b (?: egin | eta | ar | f | inom | ig[a-z]* | mod | oxed | old[a-z]* | ot | ullet | ackslash | ecause )
+    (?: b (?: egin | eta | ar | f | inom | ig[a-z]* | mod | oxed | old[a-z]* | ot
+          | ullet | ackslash | ecause )
       | f (?: rac | orall | lat | box | rown | ootnote )
       | r (?: ho | m | angle | ceil | floor | [vV]ert | brace | brack | ight[a-z]* )
       | t (?: imes | heta | herefore | riangle[a-z]* | frac | binom | ilde(?=\{) | ext[a-z]*(?=\{) )
@@ -37,7 +38,7 @@ _SIGN_OF_LATEX = re.compile(
       \\ [(\[{{$%]
     | \\ {SURE_COMMAND}
     | \\ (?![nt]) [A-Za-z]++ \{{                              # a command with an argument
-    | (?<![^\s$({{=+^-]) \\ (?![nt]) [A-Za-z]{{2,}}+ (?![\\.]\w)  # a command that stands free, unlike a folder
+    | (?<![^\s$({{=+^-]) \\ (?![nt]) [A-Za-z]{{2,}}+ (?![\\.]\w)  # one that stands free, unlike a folder
     """,
     re.VERBOSE,
 )

@@ -28,7 +28,8 @@ REASONING_CLOSER = rf"""(?x:
 )"""
 
 _HEADER = r"""(?x:
-    <\| (?: im_start | start_header_id | start_of_role | header_start | start ) \|> | <start_of_turn> | <\|turn>
+    <\| (?: im_start | start_header_id | start_of_role | header_start | start ) \|>
+    | <start_of_turn> | <\|turn>
 )"""
 OTHERS_TURN = rf"""(?x:
       {_HEADER} \s? (?: user | system | developer | tool | ipython )

@@ -254,7 +254,9 @@ class _Mender:
 
     def comment(self, comment: re.Match[str]) -> None:
         if self.scalar_end and comments.continues_value(comment, self.scalar_end):
-            raise self.syntax_fault('Write no comments and no arithmetic. Inside a string, write a quote as \\".')
+            raise self.syntax_fault(
+                'Write no comments and no arithmetic. Inside a string, write a quote as \\".'
+            )
         if self.stack[-1:] != ["{"] or not comments.is_remark(comment, self.token_end, self.scalar_end):
             self.doubt(comments.INCOMPLETE)
         self.replace(comment.end(), " ", "comment")
@@ -262,7 +264,9 @@ class _Mender:
     # Judgements.
 
     def is_backtick_string(self) -> bool:
-        return self.peek() == "`" and self.stack[-1:] == ["{"] and not self.text.startswith("``", self.position)
+        return (
+            self.peek() == "`" and self.stack[-1:] == ["{"] and not self.text.startswith("``", self.position)
+        )
 
     def comma_is_missing(self) -> bool:
         text, here = self.text, self.position

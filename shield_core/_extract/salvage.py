@@ -155,7 +155,7 @@ class _Audit:
 
 
 def _quotes_are_content(body: str, quote: str) -> bool:
-    """Whether every quote in `body` belongs to a quotation, a piece of code, an inch mark or an apostrophe."""
+    """Whether every quote in `body` belongs to a quotation, code, an inch mark or an apostrophe."""
     if quote == "'":
         return "'" not in _APOSTROPHE.sub("", body)
     body = _CODE_SPAN.sub(lambda code: code[0] if _may_hold_seam(code[0]) else "code", body)

@@ -109,7 +109,8 @@ class _Chooser:
         if self.is_scalar(candidate) and not isinstance(data, dict | list):
             return self.rivals.prose_holds_other_scalar(self.found, candidate)
         return any(
-            self.rivals.aside_may_be_meant(aside, candidate, data) and not same(self.appraise(aside).data, data)
+            self.rivals.aside_may_be_meant(aside, candidate, data)
+            and not same(self.appraise(aside).data, data)
             for aside in self.found.asides
         )
 
@@ -120,7 +121,12 @@ class _Chooser:
         """Ranks failed candidates, so that the feedback is about the one that was meant as the answer."""
         candidate = read.candidate
         is_cut = read.reading.kind is FailureKind.TRUNCATED and self.may_be_cut_answer(candidate)
-        return is_cut, self.rivals.is_attempt(candidate), candidate.standalone, candidate.end - candidate.start
+        return (
+            is_cut,
+            self.rivals.is_attempt(candidate),
+            candidate.standalone,
+            candidate.end - candidate.start,
+        )
 
 
 def _ambiguous(near: _Read) -> _Read:

@@ -73,7 +73,8 @@ def loosely(rng, data):
         if isinstance(data, dict):
             keys = [key if key.isidentifier() and rng.random() < 0.3 else loosely(rng, key) for key in data]
             members = [
-                f"{key}:{gap()}{loosely(rng, item)}{remark(item)}" for key, item in zip(keys, data.values(), strict=True)
+                f"{key}:{gap()}{loosely(rng, item)}{remark(item)}"
+                for key, item in zip(keys, data.values(), strict=True)
             ]
         else:
             members = [loosely(rng, item) for item in data]
