@@ -1,6 +1,6 @@
 """The caller's input and the loop's turns, as LangChain's messages."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from langchain_core.language_models import LanguageModelInput
@@ -32,8 +32,28 @@ def to_messages(given: LanguageModelInput | BaseMessage) -> list[BaseMessage]:
 
 
 def input_texts(messages: Sequence[BaseMessage]) -> Iterator[str]:
-    """What the caller and their tools said, as opposed to the model."""
-    return (message.text for message in messages if _role(message) not in ("ai", "assistant"))
+    """What the caller and their tools said, as opposed to the model. One text for each block."""
+    for message in messages:
+        if _role(message) not in ("ai", "assistant"):
+            blocks = [message.content] if isinstance(message.content, str) else message.content
+            yield from filter(None, map(_text_in, blocks))
+
+
+def _text_in(block: Any) -> str:
+    if isinstance(block, str):
+        return block
+    return block.get("text", "") if block.get("type") == "text" else ""
+
+
+def _reworded(message: BaseMessage, reword: Callable[[str], str]) -> BaseMessage:
+    def reworded(block: Any) -> Any:
+        if isinstance(block, str):
+            return reword(block)
+        return {**block, "text": reword(text)} if (text := _text_in(block)) else block
+
+    content = message.content
+    content = reword(content) if isinstance(content, str) else list(map(reworded, content))
+    return message.model_copy(update={"content": content})
 
 
 def _role(message: BaseMessage) -> str:
@@ -41,6 +61,8 @@ def _role(message: BaseMessage) -> str:
 
 
 def conversation(messages: Sequence[BaseMessage], request: Request) -> list[BaseMessage]:
+    if request.excerpt:
+        messages = [_reworded(message, request.excerpt.put_in) for message in messages]
     sent = [*messages, *map(from_turn, request.turns)]
     if not request.instructions:
         return sent

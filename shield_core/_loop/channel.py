@@ -30,6 +30,17 @@ class Model:
 
 
 @dataclass(frozen=True, slots=True)
+class Excerpt:
+    """A part of the source, which stands in for it wherever the caller's messages hold it."""
+
+    source: str
+    part: str
+
+    def put_in(self, text: str) -> str:
+        return text.replace(self.source, self.part)
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     """The caller's messages, with `instructions` in the system message and `turns` at the end."""
 
@@ -39,6 +50,7 @@ class Request:
     turns: tuple[Turn, ...] = ()
     limit: int | None = None  # None leaves the model's own.
     wants_usage: bool = True  # Some servers report a stream's usage only if asked. Some reject the asking.
+    excerpt: Excerpt | None = None
 
 
 class Channel(Protocol):
