@@ -6,6 +6,7 @@ from typing import Any
 
 from shield_core._extract.decode import same, shorten
 from shield_core._records.verdict import Path, pointer
+from shield_core._schema.likeness import is_misspelt
 
 # Each failed part's place, nested as in the value. A leaf is empty.
 Tree = dict[str | int, "Tree"]
@@ -89,6 +90,7 @@ class Matcher:
         for step, below in pair.failed.items():
             if str(step) in pair.new:
                 edits.add(self._match(pair.inner(step, str(step))))
+                edits.removed += self._misspellings(pair, step)
             elif repeats_the_rest and not below and isinstance(pair.old, dict) and step in pair.old:
                 edits.removed.append((*pair.path, step))
         return edits
@@ -112,6 +114,13 @@ class Matcher:
         for index, place in places.items():
             edits.add(self._match(pair.inner(index, place)))
         return edits
+
+    def _misspellings(self, pair: _Pair, step: str | int) -> list[Path]:
+        """The undeclared keys that stood in for a field which the answer now gives."""
+        if not self.heeds_changes or isinstance(step, int) or step in pair.old:
+            return []
+        undeclared = (key for key in self._sound(pair) if key not in self.names and key not in pair.new)
+        return [(*pair.path, key) for key in undeclared if is_misspelt(key, step)]
 
     def _sound(self, pair: _Pair) -> dict[Any, Any]:
         """The members or items that had no issue."""

@@ -189,6 +189,15 @@ def test_a_failed_optional_field_may_be_left_out(server, ask):
     assert ask(Order, repair_strategy="fields") == Order(vendor="Acme", lines=[])
 
 
+def test_a_misspelt_key_goes_once_its_field_is_given(server, ask):
+    server.script('{"Vendor": "Acme", "lines": [], "why": 1}', '{"vendor": "Acme"}')
+    assert ask(Order.model_json_schema(), repair_strategy="fields") == {
+        "vendor": "Acme",
+        "lines": [],
+        "why": 1,
+    }
+
+
 class Trip(BaseModel):
     days: int = 1
     towns: list[Annotated[str, Grounded()]]
