@@ -26,6 +26,7 @@ class Contract(ABC):
     shape: Shape  # The same, with our own marks.
     runs_user_code = False
     has_grounded_fields = False
+    defaults_optional_fields = False  # Each field that may be left out has a default, shown or not.
 
     @abstractmethod
     def validate(self, text: str, data: Any, *, strict: bool, context: Any) -> Validated:

@@ -63,6 +63,7 @@ class PythonContract(Contract):
             raise TypeError(f"The validator {function.__qualname__} is async, and Pydantic never awaits one.")
         has_hooks = any(part.get("post_init") or part.get("custom_init") for part in parts)
         self.runs_user_code = has_hooks or not all(map(_is_pydantics_own, functions))
+        self.defaults_optional_fields = not any(map(_may_stay_absent, parts))
         self._reads_plain_data = kinds <= _SAME_AS_IN_JSON and not self.runs_user_code
         self._reshapes_input = self.runs_user_code and bool(kinds & {"function-before", "function-wrap"})
 
@@ -179,6 +180,11 @@ class PythonContract(Contract):
 
 def _is_pydantics_own(function: Any) -> bool:
     return str(getattr(function, "__module__", "")).startswith("pydantic")
+
+
+def _may_stay_absent(part: dict[str, Any]) -> bool:
+    is_optional_key = part.get("type") == "typed-dict-field" and part.get("required") is False
+    return is_optional_key and part["schema"]["type"] != "default"
 
 
 def _is_rounded(number: Spelled) -> bool:

@@ -80,7 +80,7 @@ class Matcher:
             return self._match_members(pair)
         if isinstance(pair.new, list) and isinstance(pair.old, list):
             return self._match_items(pair)
-        return Edits()
+        return Edits(conflicts=pair.new is None and bool(pair.path))  # Null takes the sound parts away too.
 
     def _match_members(self, pair: _Pair) -> Edits:
         """The answer is an object. It stands for one, or for a list whose items it keys by index."""
@@ -142,7 +142,7 @@ class Matcher:
     def _stands_alone(self, pair: _Pair) -> bool:
         """Whether the answer has all of this object or list, and not just some parts of it."""
         if type(pair.new) is not type(pair.old):
-            return False
+            return pair.new is None
         sound = self._sound(pair)
         if isinstance(pair.old, list):
             is_whole = len(pair.new) >= len(pair.old) or _holds_in_order(pair.new, sound.values())

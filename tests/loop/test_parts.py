@@ -142,11 +142,12 @@ EUROS = '{"shop": "Kiosk", "price": 92, "currency": "EUR"}'
     [
         (Offer, DOLLARS, EUROS),
         (list[Offer], f"[{DOLLARS}]", f"[{EUROS}]"),
+        (dict[str, Offer | None], f'{{"best": {DOLLARS}}}', '{"best": null}'),
         (list[int], '[30, "ten", 20]', "[10, 20, 30]"),
         (Order, json.dumps(FLAWED), json.dumps(REWRITTEN)),
         (Order, '{"vendor": "Acme", "lines": [], "note": 5}', '{"vendor": "Other", "lines": []}'),
     ],
-    ids=["object", "item", "reordered", "large", "failed field left out"],
+    ids=["object", "item", "null", "reordered", "large", "failed field left out"],
 )
 def test_a_whole_answer_that_changes_other_parts_is_taken_whole(server, ask, schema, first, second):
     server.script(first, second)

@@ -14,6 +14,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator
 from typing_extensions import TypedDict
 
 from shield_core import format_instructions, validate_and_repair
+from shield_core._checks.contracts import contract_for
 
 T = TypeVar("T")
 
@@ -194,6 +195,14 @@ def test_no_ref_is_fetched(server, tmp_path):
     for address in (f"{server.url}/s.json", (tmp_path / "s.json").as_uri()):
         with pytest.raises(ValueError, match=r"fetches no \$ref"):
             validate_and_repair("1", {"$ref": address})
+
+
+def test_whether_a_field_that_is_left_out_gets_a_default():
+    class Loose(TypedDict, total=False):
+        id: int
+
+    schemas = (Tree, Row, Box[Loose], Tree.model_json_schema())
+    assert [contract_for(schema).defaults_optional_fields for schema in schemas] == [True, True, False, False]
 
 
 def test_changed_dict_is_a_new_schema():
