@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import is_dataclass
 from typing import Any
 
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel
 
 from shield_core._records.verdict import Path
 from shield_core._schema.marks import FIELDS_MARK
@@ -68,7 +68,8 @@ class Instances:
 
 
 def _unrooted(instance: Any) -> Any:
-    return _unrooted(instance.root) if isinstance(instance, RootModel) else instance
+    is_root_model = getattr(instance, "__pydantic_root_model__", False)  # RootModel is slow to import.
+    return _unrooted(instance.root) if is_root_model else instance
 
 
 def _fields(instance: Any) -> Mapping[Any, Any] | None:

@@ -26,6 +26,8 @@ from shield_core._schema.shape import (
 _REACH = 2  # By how many levels of objects a key may miss its place.
 _CROWD = 12  # Among more absent fields than this, almost any key shares a word with one.
 _OR_REMOVE = "If it is something else, remove it."
+_MISNAMED = "This key is not in the schema. If it means {wanted}, write it so. " + _OR_REMOVE
+_RIVAL = "This holds the fields of the object around it. If it is the answer, give it alone. " + _OR_REMOVE
 _FOREIGN = "None of these keys is in the schema. Use the schema's keys."
 
 
@@ -134,12 +136,7 @@ class _Object:
         for is_like in [str.__eq__, is_misspelt, *loose]:  # The closest first.
             for name, way in self.vacancies.items():
                 if is_like(key, name):
-                    wanted = (
-                        json.dumps(way[0], ensure_ascii=False) if len(way) == 1 else f"nested: {pointer(way)}"
-                    )
-                    message = (
-                        f"This key is not in the schema. If it means {wanted}, write it so. {_OR_REMOVE}"
-                    )
+                    message = _MISNAMED.format(wanted=_written(way))
                     return Stray((*self.path, key), message, meant=(*self.path, *way))
         return None
 
@@ -165,25 +162,21 @@ class _Object:
 
     def _shown(self, path: Path) -> str:
         """Without the keys of a map, which are the model's output."""
-        return pointer(
-            tuple(step if isinstance(step, int) or step in self.shape.vocabulary else "*" for step in path)
-        )
+        known = self.shape.vocabulary
+        return pointer(tuple(step if isinstance(step, int) or step in known else "*" for step in path))
 
     def rival(self, key: str) -> Stray | None:
         """A second answer under a key of the model's own, as the arguments of a tool call are."""
         inner = _as_object(self.value[key])
-        if (
-            self.invites_other_keys
-            or not inner
-            or not (self.value.keys() & self.keys <= inner.keys() <= self.keys)
-        ):
+        if not inner or self.invites_other_keys:
             return None
-        if all(self.value.get(name) == item for name, item in inner.items()):
-            return None
-        message = (
-            f"This holds the fields of the object around it. If it is the answer, give it alone. {_OR_REMOVE}"
-        )
-        return Stray((*self.path, key), message, meant=self.path)
+        could_replace_it = self.value.keys() & self.keys <= inner.keys() <= self.keys
+        differs = any(self.value.get(name) != item for name, item in inner.items())
+        return Stray((*self.path, key), _RIVAL, meant=self.path) if could_replace_it and differs else None
+
+
+def _written(way: Path) -> str:
+    return json.dumps(way[0], ensure_ascii=False) if len(way) == 1 else f"the nested {pointer(way)}"
 
 
 def _vacancies(nodes: Sequence[Node], objects: Sequence[dict[str, Any]]) -> dict[str, Path]:
