@@ -48,8 +48,7 @@ class Judge:
         """Raises `Unreadable` if the text is not JSON or is doubtful."""
         data, has_repeated_key = decode(text, parsed, believes=self.believes)
         if self.wrapper and not wrappers and isinstance(data, dict) and data.keys() == {self.wrapper}:
-            inner = self(dump_exactly(load_exactly(text)[self.wrapper]), position, 1)
-            return bare if inner.kind and not (bare := self(text, position, 1)).kind else inner
+            return self._inside_wrapper(text, position)
         reading = Reading(None, text, data, position=position)
         if has_repeated_key:
             reading.json = dump_exactly(load_exactly(text))
@@ -65,21 +64,24 @@ class Judge:
         reading.kind = FailureKind.SCHEMA if reading.flaws else None
         return reading
 
+    def _inside_wrapper(self, text: str, position: int) -> Reading:
+        """The value under the key that was asked for, unless that key is better read as a field."""
+        inner = self(dump_exactly(load_exactly(text)[self.wrapper]), position, wrappers=1)
+        if not inner.kind:
+            return inner
+        bare = self(text, position, wrappers=1)
+        return inner if bare.kind else bare
+
     def _validate(self, reading: Reading, position: int) -> None:
-        result = self.contract.check(
-            reading.json or "", reading.data, strict=self.strict, context=self.context
-        )
+        text = reading.json or ""
+        result = self.contract.check(text, reading.data, strict=self.strict, context=self.context)
         reading.value, reading.flaws = result.value, result.flaws
         if result.coerced_json:
             reading.json, reading.data = result.coerced_json, result.value
             reading.repairs.append(Repair("coerced", position))
-        if result.flaws and all(
-            flaw.path for flaw in result.flaws
-        ):  # So that one re-ask hears of every issue.
-            flawed = {flaw.path for flaw in result.flaws}
-            reading.flaws += [
-                flaw for flaw in self._doubts(reading.json or "", reading.data) if flaw.path not in flawed
-            ]
+        flawed = {flaw.path for flaw in result.flaws}
+        if flawed and () not in flawed:  # So that one re-ask hears of every issue.
+            reading.flaws += [flaw for flaw in self._doubts(text, reading.data) if flaw.path not in flawed]
 
     def _doubts(self, text: str, data: Any) -> list[Flaw]:
         """What is wrong with the content of a value, whatever its form."""
@@ -92,13 +94,11 @@ class Judge:
         return list(flaws.values())
 
     def _placeholders_in(self, text: str) -> set[str]:
-        escaped, has_angle = "\\" in text and "\\u" in text, "<" in text
-        return {
-            each
-            for each in self.placeholders
-            if (escaped or ((has_angle or each[0] != "<") and each in text))
-            and not (self.source and each in self.source.text)
-        }
+        found = set(self.placeholders)
+        if "\\" not in text or "\\u" not in text:  # An escape could hide one from a search of the text.
+            has_angle = "<" in text  # Most of them begin so, and one character is quick to look for.
+            found = {each for each in found if (has_angle or each[0] != "<") and each in text}
+        return {each for each in found if not (self.source and each in self.source.text)}
 
     def _unwrapped(self, text: str, data: Any, position: int, wrappers: int) -> Reading | None:
         if isinstance(data, str) and data.lstrip().startswith(("{", "[")):

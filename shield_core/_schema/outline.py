@@ -25,14 +25,14 @@ class Outline:
         """Whether each key of a valid value is declared, by whichever branch of a union took its object."""
         pending = [(self._top, [data])] if self._top else []
         for place, values in pending:
-            if objects := [value for value in values if type(value) is dict]:
+            if objects := _only(dict, values):
                 if not place.declares(objects):
                     return False
                 for key, member in place.members.items():
                     pending.append((member, [each[key] for each in objects if key in each]))
                 if place.others:
                     pending.append((place.others, place.other_values(objects)))
-            if place.items and (lists := [value for value in values if type(value) is list]):
+            if place.items and (lists := _only(list, values)):
                 pending.append((place.items, list(chain.from_iterable(lists))))
         return True
 
@@ -103,6 +103,13 @@ class _Place:
             by_alias = [sub for step, sub in node.get(ALIASES, {}).items() if step.lstrip("-").isdigit()]
             declared += [*leading, rest, *by_alias]
         return self._outline.place(declared)
+
+
+def _only(kind: type, values: list[Any]) -> list[Any]:
+    kinds = set(map(type, values))  # Usually just one, which saves a slower pass.
+    if len(kinds) > 1:
+        return [value for value in values if type(value) is kind]
+    return values if kind in kinds else []
 
 
 def unheard_names(node: Node) -> set[str]:
