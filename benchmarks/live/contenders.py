@@ -1,6 +1,7 @@
 """Each contender, set up as its own docs advise. All get the same limits.
 
-A contender takes a `Server` and returns a function from a task to a validated model.
+A contender takes a `Server` and returns a function from a task to a validated model, or to a record
+that holds one.
 """
 
 import functools
@@ -12,21 +13,21 @@ MAX_CALLS = 3
 
 @dataclass(frozen=True)
 class Server:
-    url: str
+    """An Ollama server. LangChain speaks its own protocol, and the others OpenAI's."""
+
+    root: str
     model: str
-    key: str
+    key = "unused"
 
-    def chat_openai(self):
-        from langchain_openai import ChatOpenAI
+    @property
+    def url(self):
+        return f"{self.root}/v1"
 
-        return ChatOpenAI(
-            model=self.model,
-            base_url=self.url,
-            api_key=self.key,
-            temperature=0,
-            max_tokens=OUTPUT_TOKENS,
-            max_retries=0,
-        )
+    def chat_model(self):
+        from langchain_ollama import ChatOllama
+
+        limits = {"temperature": 0, "num_predict": OUTPUT_TOKENS}
+        return ChatOllama(model=self.model, base_url=self.root, logprobs=True, **limits)
 
     def sdk(self):
         from openai import OpenAI
@@ -38,18 +39,20 @@ class Server:
         return {"model": self.model, "messages": messages, "temperature": 0, "max_tokens": OUTPUT_TOKENS}
 
 
-def shield(server, prompt=lambda task: task.prompt, **options):
+def shield(server, **options):
     from langchain_shield import RunnableWithRepair
 
-    model = server.chat_openai()
+    model = server.chat_model()
     limits = {"max_repairs": MAX_CALLS - 1, "max_output_tokens": OUTPUT_TOKENS}
-    return lambda task: RunnableWithRepair(model, task.schema, **limits, **options).invoke(prompt(task))
 
+    def extract(task):
+        extractor = RunnableWithRepair(model, task.schema, include_raw=True, **limits, **options)
+        record = extractor.invoke(task.prompt)
+        if record["parsing_error"]:
+            raise record["parsing_error"]
+        return record
 
-def with_schema(task):
-    from shield_core import format_instructions
-
-    return [("system", format_instructions(task.schema, example=False)), ("human", task.prompt)]
+    return extract
 
 
 def langchain(server):
@@ -58,7 +61,7 @@ def langchain(server):
 
     system = "Answer the user query. Wrap the output in `json` tags\n{instructions}"
     prompt = ChatPromptTemplate([("system", system), ("human", "{query}")])
-    model = server.chat_openai()
+    model = server.chat_model()
 
     def extract(task):
         parser = PydanticOutputParser(pydantic_object=task.schema)
@@ -114,22 +117,17 @@ def pydantic_ai(server):
 
 
 def constrained(server):
-    client = server.sdk()
+    model = server.chat_model()
+    return lambda task: model.with_structured_output(task.schema, method="json_schema").invoke(task.prompt)
 
-    def extract(task):
-        schema = {"name": task.schema.__name__, "schema": task.schema.model_json_schema()}
-        completion = client.chat.completions.create(
-            response_format={"type": "json_schema", "json_schema": schema}, **server.request(task)
-        )
-        return task.schema.model_validate_json(completion.choices[0].message.content)
 
-    return extract
+def all_null(_):
+    return lambda task: task.schema.model_construct(**dict.fromkeys(task.schema.model_fields))
 
 
 CONTENDERS = {
     "shield-auto": shield,
     "shield-auto-grounded": functools.partial(shield, grounded=True),
-    "shield-auto-told": functools.partial(shield, prompt=with_schema, instructions=False),
     "shield-text": functools.partial(shield, route="text"),
     "shield-text-grounded": functools.partial(shield, route="text", grounded=True),
     "shield-json-mode": functools.partial(shield, route="json_mode"),
@@ -138,4 +136,5 @@ CONTENDERS = {
     "llamaindex": llamaindex,
     "instructor": instructor,
     "pydantic-ai": pydantic_ai,
+    "all-null": all_null,
 }

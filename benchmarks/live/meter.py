@@ -14,6 +14,8 @@ from collections import Counter
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+_PASSED_ON = ("Content-Type", "Authorization")
+
 
 class _Relay(BaseHTTPRequestHandler):
     def do_POST(self):
@@ -23,7 +25,7 @@ class _Relay(BaseHTTPRequestHandler):
             body["max_tokens"] = body.pop("max_completion_tokens")
         status, answer = self._answer(json.dumps(dict(sorted(body.items()))).encode())
         if status == 200:
-            self.server.counts.update(calls=1, tokens=json.loads(answer)["usage"]["total_tokens"])
+            self.server.counts.update(calls=1, tokens=self._tokens(answer))
         else:
             self.server.counts.update(rejected=1)
         self.send_response(status)
@@ -32,11 +34,17 @@ class _Relay(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(answer)
 
+    def _tokens(self, answer):
+        if self.path != "/api/chat":
+            return json.loads(answer)["usage"]["total_tokens"]
+        last_chunk = json.loads(answer.splitlines()[-1])  # Ollama's own protocol is a stream of lines.
+        return last_chunk["prompt_eval_count"] + last_chunk["eval_count"]
+
     def _answer(self, body):
         url = self.server.upstream + self.path
-        kept = self.server.replies / hashlib.sha256(url.encode() + body).hexdigest()
+        kept = self.server.replies / hashlib.sha256(self.path.encode() + body).hexdigest()
         if not kept.exists():
-            headers = {name: self.headers[name] for name in ("Content-Type", "Authorization")}
+            headers = {name: self.headers[name] for name in _PASSED_ON if name in self.headers}
             try:
                 with urllib.request.urlopen(urllib.request.Request(url, body, headers)) as response:
                     kept.write_bytes(response.read())

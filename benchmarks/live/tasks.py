@@ -21,14 +21,7 @@ class Task:
     prompt: str
     schema: type
     answer: dict
-
-    def is_right(self, value):
-        """Whether `value` equals the answer, but for letter case."""
-        return _folded(value.model_dump(mode="json")) == _folded(self.answer)
-
-
-def _folded(data):
-    return json.loads(json.dumps(data).lower())
+    is_labelled: bool = False
 
 
 def booking(rng):
