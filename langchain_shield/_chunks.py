@@ -8,12 +8,15 @@ from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_shield._replies import to_reply
 from shield_core._adapter import Delta, Reply, bodies
 
+_REASONING = ("reasoning", "thinking", "reasoning_content")
+
 
 class Gatherer:
     def __init__(self) -> None:
         self._chunks: list[AIMessageChunk] = []
         self._text: list[str] = []  # Of the plain chunks since the last kept one.
         self._finish: dict[str, Any] = {}
+        self._commentary: set[int] = set()  # Indexes of blocks. Only a block's first chunk has its phase.
         self._whole: Reply | None = None
 
     def add(self, chunk: object) -> Delta:
@@ -33,7 +36,15 @@ class Gatherer:
         self._chunks.append(chunk)
         self._finish |= {key: metadata[key] for key in bodies.FINISH_PATHS if metadata.get(key)}
         calls = chunk.tool_call_chunks
-        return Delta(str(chunk.text), "".join(call["args"] or "" for call in calls), bool(calls))
+        blocks = [block for block in chunk.content if isinstance(block, dict)]
+        self._commentary |= {
+            block["index"] for block in blocks if bodies.is_commentary(block) and "index" in block
+        }
+        text = "" if any(block.get("index") in self._commentary for block in blocks) else str(chunk.text)
+        thinks = "reasoning_content" in chunk.additional_kwargs or any(
+            block.get("type") in _REASONING for block in blocks
+        )
+        return Delta(text, "".join(call["args"] or "" for call in calls), bool(calls), thinks)
 
     def _keep_text(self) -> None:
         if self._text:

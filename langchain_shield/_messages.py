@@ -1,6 +1,7 @@
 """The caller's input and the loop's turns, as LangChain's messages."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from langchain_core.language_models import LanguageModelInput
@@ -15,7 +16,12 @@ from langchain_core.messages import (
 )
 from langchain_core.prompt_values import PromptValue
 
-from shield_core._adapter import Request, Turn
+from shield_core._adapter import Request, Turn, bodies
+
+_MEDIA = (
+    *("image", "image_url", "input_image", "audio", "input_audio", "video", "media"),
+    *("file", "input_file", "document", "text-plain"),
+)
 
 
 def to_messages(given: LanguageModelInput | BaseMessage) -> list[BaseMessage]:
@@ -31,12 +37,13 @@ def to_messages(given: LanguageModelInput | BaseMessage) -> list[BaseMessage]:
     )
 
 
-def input_texts(messages: Sequence[BaseMessage]) -> Iterator[str]:
-    """What the caller and their tools said, as opposed to the model. One text for each block."""
+def input_texts(messages: Sequence[BaseMessage]) -> Iterator[str | None]:
+    """What the caller and their tools said: a text for each block, or None for an image or the like."""
     for message in messages:
         if _role(message) not in ("ai", "assistant"):
             blocks = [message.content] if isinstance(message.content, str) else message.content
             yield from filter(None, map(_text_in, blocks))
+            yield from (None for block in blocks if bodies.at(block, "type") in _MEDIA)
 
 
 def _text_in(block: Any) -> str:
@@ -60,6 +67,10 @@ def _role(message: BaseMessage) -> str:
     return "ai" if isinstance(message, AIMessage) else getattr(message, "role", message.type)
 
 
+def is_system(message: BaseMessage) -> bool:
+    return _role(message) in ("system", "developer")
+
+
 def conversation(messages: Sequence[BaseMessage], request: Request) -> list[BaseMessage]:
     if request.excerpt:
         messages = [_reworded(message, request.excerpt.put_in) for message in messages]
@@ -67,14 +78,20 @@ def conversation(messages: Sequence[BaseMessage], request: Request) -> list[Base
     if not request.instructions:
         return sent
     for index, message in enumerate(sent):
-        if _role(message) in ("system", "developer"):
-            if isinstance(message.content, str):
-                content: Any = f"{message.content}\n\n{request.instructions}"
-            else:
-                content = [*message.content, {"type": "text", "text": request.instructions}]
-            sent[index] = message.model_copy(update={"content": content})
+        if is_system(message):
+            sent[index] = _joined(message, message.content, request.instructions)
+            return sent
+        if not request.has_system_role and _role(message) in ("human", "user"):
+            sent[index] = _joined(message, request.instructions, message.content)
             return sent
     return [SystemMessage(request.instructions), *sent]
+
+
+def _joined(message: BaseMessage, *contents: str | list[Any]) -> BaseMessage:
+    if all(isinstance(each, str) for each in contents):
+        return message.model_copy(update={"content": "\n\n".join(map(str, contents))})
+    lists = ([{"type": "text", "text": each}] if isinstance(each, str) else each for each in contents)
+    return message.model_copy(update={"content": list(chain(*lists))})
 
 
 def from_turn(turn: Turn) -> BaseMessage:

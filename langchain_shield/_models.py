@@ -74,10 +74,8 @@ class ModelChannel(LangChainChannel):
         return runnable.astream(messages, self.config)
 
     def http_client(self, *, is_async: bool) -> Any:
-        provider = provider_of(self.target.model)
-        if provider and provider.sdk_clients:
-            return bodies.at(self.target.model, f"{provider.sdk_clients[is_async]}._client")
-        return None
+        paths = bodies.at(provider_of(self.target.model), "http_clients")
+        return paths and bodies.at(self.target.model, paths[is_async])
 
 
 def _last(pieces: list[Delta | Reply]) -> Reply:

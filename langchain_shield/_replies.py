@@ -22,7 +22,14 @@ def to_reply(output: object) -> Reply:
     # With a response format, ChatOpenAI drops `usage_metadata` from a stream whose chunks repeat the role.
     usage = Usage.reported(getattr(output, "usage_metadata", None) or metadata.get("token_usage"))
     calls = tuple(_calls(output)) if isinstance(output, AIMessage) else ()
-    return Reply(refusal or str(output.text), finish_reason, calls, usage, output, logprobs_in(metadata))
+    return Reply(refusal or _text(output), finish_reason, calls, usage, output, logprobs_in(metadata))
+
+
+def _text(message: BaseMessage) -> str:
+    if any(map(bodies.is_commentary, _blocks(message))):
+        answer = [block for block in message.content if not bodies.is_commentary(block)]
+        message = message.model_copy(update={"content": answer})
+    return str(message.text)
 
 
 def _blocks(message: BaseMessage) -> list[dict[str, Any]]:
@@ -37,7 +44,8 @@ def _refusal(message: BaseMessage) -> str:
     texts = [
         block.get("refusal") or block.get("text") or "" for block in blocks if block.get("type") == "refusal"
     ]
-    return str(message.additional_kwargs.get("refusal") or "".join(texts))
+    flagged = bodies.first(message.additional_kwargs, "refusal", "provider_specific_fields.refusal")
+    return str(flagged or "".join(texts))
 
 
 def _calls(message: AIMessage) -> Iterator[ToolCall]:
@@ -47,6 +55,7 @@ def _calls(message: AIMessage) -> Iterator[ToolCall]:
         return
     written = {block.get("call_id"): block["arguments"] for block in _blocks(message) if "arguments" in block}
     for call in message.additional_kwargs.get("tool_calls") or ():
-        written[call.get("id")] = call.get("function", {}).get("arguments")
+        written[bodies.at(call, "id")] = bodies.at(call, "function.arguments")
     for call in (*message.tool_calls, *message.invalid_tool_calls):
-        yield ToolCall.of(call["id"], call["name"], written.get(call["id"]) or call["args"] or "")
+        arguments = written.get(call["id"]) or call["args"]
+        yield ToolCall.of(call["id"], call["name"], "" if arguments is None else arguments)

@@ -1,9 +1,12 @@
 """The model inside whatever the caller passed, and that model set up for one request."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from langchain_core.language_models import BaseChatModel, BaseLanguageModel
+from langchain_core.globals import get_llm_cache
+from langchain_core.language_models import BaseLanguageModel
+from langchain_core.messages import BaseMessage
 from langchain_core.output_parsers import BaseLLMOutputParser, BaseOutputParser
 from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import (
@@ -18,12 +21,12 @@ from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable
 from langchain_core.runnables.retry import RunnableRetry
 
+from langchain_shield._messages import is_system
 from langchain_shield._providers import provider_of
-from shield_core._adapter import Model, Request, Route, bodies, limits, vendors
+from langchain_shield._stock import learnt_vendor, stock_call
+from shield_core._adapter import Model, Request, Route, bodies, formats, limits, vendors
 
 AnyRunnable = Runnable[Any, Any]
-
-_FORMAT_KWARGS = ("response_format", "output_config", "format", "response_json_schema", "response_mime_type")
 
 
 @dataclass(frozen=True)
@@ -105,58 +108,69 @@ class Target:
         forces_tool = self.is_structured or self.kwargs.get("tool_choice") not in (None, "auto", "none")
         if len(tools) == 1 and forces_tool:
             return "tool"
-        formats = [self.kwargs[name] for name in _FORMAT_KWARGS if self.kwargs.get(name)]
-        formats = [each for each in formats if each != {"type": "text"} and not _is_only_effort(each)]
-        if not formats:
-            return None
-        is_json_mode = all(each in ("json", "application/json", {"type": "json_object"}) for each in formats)
-        return "json_mode" if is_json_mode else "native"
+        route = formats.route_set_in(self.kwargs)
+        return None if route == "text" else route
 
-    def describe(self, *, runs_tools: bool = False) -> Model:
-        model, provider, fields = self.model, provider_of(self.model), self.fields
+    @property
+    def _vendor(self) -> vendors.Vendor:
+        if _is_configurable(self.model):  # No route can be ruled out before a call names the model.
+            return vendors.Vendor()
+        if provider := provider_of(self.model):
+            return provider.vendor.served_at(provider.address and bodies.at(self.model, provider.address))
+        return learnt_vendor(self.model)
+
+    def describe(self, messages: Sequence[BaseMessage] = (), *, runs_tools: bool = False) -> Model:
+        model, fields = self.model, self.fields
         profile = fields.get("profile") or {}
-        vendor, supports = provider.vendor if provider else vendors.UNKNOWN, _declared_in(profile)
-        if provider and provider.address:
-            vendor = vendor.served_at(bodies.at(model, provider.address))
-        if _is_configurable(model):  # No route can be ruled out before a call names the model.
-            vendor = vendors.Vendor()
-        if not provider and _binds_tools(model):
-            vendor, supports = vendors.Vendor(("tool", "text")), {"tool": False, **supports}
         own_route = None if runs_tools else self.own_route
         names = (fields.get(name) for name in ("model_name", "model", "model_id", "deployment_name"))
         limit = limits.limit_in(self.kwargs, fields)
         return Model(
             name=next((name for name in names if isinstance(name, str)), type(model).__name__),
             handle=model,
-            vendor=vendor,
-            supports=supports,
+            vendor=self._vendor,
+            supports=_declared_in(profile),
             own_route=own_route,
             limit=limit,
             limit_can_change=bool(limit or limits.field_for_limit(fields)),
             highest_limit=profile.get("max_output_tokens"),
+            context_size=bodies.at(self.kwargs, "options.num_ctx") or fields.get("num_ctx"),
+            has_system_message=any(map(is_system, messages)),
             other_tools=bool(self.kwargs.get("tools")) and own_route != "tool",
             runs_tools=runs_tools,
         )
 
+    def _on_route(self, request: Request) -> tuple[Any, dict[str, Any]]:
+        """The model and the kwargs that ask for the request's format."""
+        if self.own_route or request.route in ("tool", "text"):
+            # Given a class, OpenAI's SDK validates by itself and loses the reply.
+            is_class = request.route == "native" and isinstance(self.kwargs.get("response_format"), type)
+            return self.model, {"response_format": request.wire.response_format()} if is_class else {}
+        if provider_of(self.model):  # LangChain's clients all take OpenAI's form.
+            return self.model, vendors.OPENAI.fields[request.route](request.wire)
+        return stock_call(self.model, request.wire.native())
+
     def model_for(self, request: Request, *, streaming: bool) -> Any:
-        model: Any = self.model
+        model, _ = self._on_route(request)
         provider = provider_of(model)
-        if provider and provider.limit_kwarg:
+        if not isinstance(model, BaseLanguageModel) or hasattr(model, "__del__"):  # A copy would close it.
             return model
-        changes: dict[str, Any] = {}
-        if request.limit:
+        changes: dict[str, Any] = {"cache": False} if request.is_reask and _is_cached(model) else {}
+        if request.limit and not (provider and provider.limit_kwarg):
             fields = vars(model)
-            changes = limits.with_limit(fields, request.limit)
+            changes |= limits.with_limit(fields, request.limit)
             if not limits.limit_in(self.kwargs, fields) and (unset := limits.field_for_limit(fields)):
                 changes[unset] = request.limit
-            # A copy has the original's cache key, and so would be served the cut reply again.
-            changes["cache"] = False
         if provider:
             # Hidden streaming would auto-close broken arguments.
             if request.route == "tool" and not streaming:
                 changes["disable_streaming"] = True
                 changes |= {"streaming": False} if vars(model).get("streaming") else {}
-            if provider.hides_stream_usage and model.stream_usage is None and request.wants_usage:
+            if (
+                provider.hides_stream_usage
+                and self.fields.get("stream_usage") is None
+                and request.wants_usage
+            ):
                 changes["stream_usage"] = True
         return model.model_copy(update=changes) if changes else model
 
@@ -164,13 +178,7 @@ class Target:
         kwargs = self.kwargs | (limits.with_limit(self.kwargs, request.limit) if request.limit else {})
         if request.limit and (provider := provider_of(self.model)) and provider.limit_kwarg:
             kwargs[provider.limit_kwarg] = request.limit
-        # Given a class, OpenAI's SDK validates by itself and loses the reply.
-        sends_schema = isinstance(kwargs.get("response_format"), type) or not self.own_route
-        if request.route == "native" and sends_schema:
-            kwargs["response_format"] = request.wire.response_format()
-        elif request.route == "json_mode" and not self.own_route:
-            kwargs["response_format"] = {"type": "json_object"}
-        return kwargs
+        return kwargs | self._on_route(request)[1]
 
     def runnable_for(self, request: Request, *, streaming: bool) -> AnyRunnable:
         runnable, kwargs = self.model_for(request, streaming=streaming), self.kwargs_for(request)
@@ -197,10 +205,5 @@ def _is_configurable(model: AnyRunnable) -> bool:
     return isinstance(model, DynamicRunnable) or type(model).__name__ == "_ConfigurableModel"
 
 
-def _binds_tools(model: AnyRunnable) -> bool:
-    return isinstance(model, BaseChatModel) and type(model).bind_tools is not BaseChatModel.bind_tools
-
-
-def _is_only_effort(setting: object) -> bool:
-    """Anthropic's `output_config` holds other things besides a format."""
-    return isinstance(setting, dict) and setting.keys() == {"effort"}
+def _is_cached(model: BaseLanguageModel[Any]) -> bool:
+    return get_llm_cache() is not None if model.cache is None else model.cache is not False

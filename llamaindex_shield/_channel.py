@@ -7,11 +7,25 @@ from llama_index.core.base.llms.types import ChatMessage
 from llama_index.core.llms import LLM
 
 from llamaindex_shield._events import ShieldEvent, dispatcher
-from llamaindex_shield._messages import as_prompt, conversation
+from llamaindex_shield._messages import as_prompt, conversation, is_system
 from llamaindex_shield._providers import Provider, provider_of
 from llamaindex_shield._responses import Gatherer, to_reply
+from llamaindex_shield._stock import learnt_vendor, stock_kwargs
 from shield_core import Event, ProbeReport
-from shield_core._adapter import BaseChannel, Model, Probe, Reply, Request, bodies, drivers, limits, vendors
+from shield_core._adapter import (
+    BaseChannel,
+    Model,
+    Probe,
+    Reply,
+    Request,
+    bodies,
+    drivers,
+    formats,
+    limits,
+    vendors,
+)
+
+_GROUPS = ("output_config", "outputConfig", "text", "generation_config")
 
 
 def unshielded(llm: LLM) -> LLM:
@@ -48,43 +62,75 @@ class LLMChannel(LlamaIndexChannel):
     def _provider(self) -> Provider:
         return provider_of(self.llm)
 
+    @property
+    def _vendor(self) -> vendors.Vendor:
+        if isinstance(self.prompt, str):
+            return vendors.UNKNOWN
+        vendor, address = self._provider.vendor or learnt_vendor(self.llm), self._provider.address
+        return vendor.served_at(address and bodies.at(self.llm, address))
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        """What the client will pass on to its SDK, from its own settings and from the call's."""
+        own = dict(getattr(self.llm, "additional_kwargs", None) or {})
+        if name := self._provider.private_settings:
+            own[name] = getattr(self.llm, f"_{name}")
+        return _merged(self.kwargs, own) if self._provider.own_settings_win else _merged(own, self.kwargs)
+
     def describe(self) -> Model:
         provider, fields, metadata = self._provider, vars(self.llm), self.llm.metadata
-        settings = (fields, self.kwargs) if provider.own_limit_wins else (self.kwargs, fields)
-        limit = limits.limit_in(*settings)
-        vendor = provider.vendor.served_at(provider.address and bodies.at(self.llm, provider.address))
+        places = (fields, self._settings) if provider.own_settings_win else (self._settings, fields)
+        limit, vendor = limits.limit_in(*places), self._vendor
         return Model(
             name=metadata.model_name,
             handle=self.llm,
-            vendor=vendors.UNKNOWN if isinstance(self.prompt, str) else vendor,
+            vendor=vendor,
             supports={"tool": metadata.is_function_calling_model},
+            own_route=formats.route_set_in(self._settings),
             other_tools=bool(self.kwargs.get("tools")),
             limit=limit,
             limit_can_change=bool(limit or provider.limit_option or limits.field_for_limit(fields)),
+            context_size=(self._settings.get("num_ctx") or metadata.context_window)
+            if vendor.context_size
+            else None,
+            has_system_message=not isinstance(self.prompt, str) and any(map(is_system, self.prompt)),
         )
 
-    def _with_limit(self, limit: int) -> LLM:
-        fields = vars(self.llm)
+    def _with_limit(self, limit: int) -> tuple[LLM, dict[str, Any]]:
+        provider, fields = self._provider, vars(self.llm)
+        kwargs = self.kwargs | limits.with_limit(self.kwargs, limit)
+        if provider.private_settings:
+            return self.llm, _merged(kwargs, {provider.private_settings: {"max_output_tokens": limit}})
         changes = limits.with_limit(fields, limit)
-        if option := self._provider.limit_option:
-            changes["additional_kwargs"] = {**fields["additional_kwargs"], option: limit}
+        if provider.limit_option:
+            changes["additional_kwargs"] = {**fields["additional_kwargs"], provider.limit_option: limit}
         elif not limits.limit_in(self.kwargs, fields) and (unset := limits.field_for_limit(fields)):
             changes[unset] = limit
-        return self.llm.model_copy(update=changes)
+        return self.llm.model_copy(update=changes), kwargs
+
+    def _route_kwargs(self, request: Request, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """`kwargs`, and what selects the route. That may share a setting with the caller's own values."""
+        if request.route == "text" or formats.route_set_in(self._settings):
+            return kwargs
+        fields = self._provider.vendor and self._provider.vendor.fields.get(request.route)
+        ours = fields(request.wire) if fields else stock_kwargs(self.llm, request)
+        shared = {name: value for name, value in self._settings.items() if name in ours}
+        return _merged(_merged(shared, kwargs), ours)
 
     def _send(self, request: Request, prefix: str) -> Any:
         """Call `chat` or `complete`, or the twin whose name has this prefix."""
-        llm, kwargs = self.llm, dict(self.kwargs)
-        if request.limit:
-            llm = self._with_limit(request.limit)
-            kwargs |= limits.with_limit(kwargs, request.limit)
-        if "stream" in prefix and request.wants_usage:
-            kwargs = self._provider.stream_kwargs | kwargs
+        llm, kwargs = self._with_limit(request.limit) if request.limit else (self.llm, self.kwargs)
+        if "stream" in prefix:
+            llm = self._provider.for_streaming(llm)
+            kwargs = self._provider.stream_kwargs | kwargs if request.wants_usage else kwargs
         if isinstance(self.prompt, str):
             return getattr(llm, f"{prefix}complete")(as_prompt(self.prompt, request), **kwargs)
-        if request.route != "text":
-            kwargs |= self._provider.vendor.fields[request.route](request.wire)
-        return getattr(llm, f"{prefix}chat")(conversation(self.prompt, request), **kwargs)
+        return self._chat(
+            llm, prefix, conversation(self.prompt, request), self._route_kwargs(request, kwargs)
+        )
+
+    def _chat(self, llm: LLM, prefix: str, messages: list[ChatMessage], kwargs: dict[str, Any]) -> Any:
+        return getattr(llm, f"{prefix}chat")(messages, **kwargs)
 
     def invoke(self, request: Request) -> Any:
         return self._send(request, "")
@@ -102,6 +148,14 @@ class LLMChannel(LlamaIndexChannel):
         names = self._provider.sdk_clients
         sdk_client = getattr(self.llm, names[is_async], None) if names else None
         return bodies.at(sdk_client() if callable(sdk_client) else sdk_client, "_client")
+
+
+def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Settings that group others, such as `output_config`, are merged too."""
+    groups = [
+        name for name in _GROUPS if isinstance(under.get(name), dict) and isinstance(over.get(name), dict)
+    ]
+    return under | over | {name: under[name] | over[name] for name in groups}
 
 
 def channel_for(llm: LLM, text: str) -> LLMChannel:

@@ -7,12 +7,15 @@ from llama_index.core.base.llms.types import ChatMessage, MessageRole, TextBlock
 from llamaindex_shield._responses import message_in
 from shield_core._adapter import Request, Turn
 
+_MEDIA = ("image", "audio", "video", "document")
 
-def input_texts(messages: Sequence[ChatMessage]) -> Iterator[str]:
-    """What the caller and their tools said, as opposed to the model. One text for each block."""
+
+def input_texts(messages: Sequence[ChatMessage]) -> Iterator[str | None]:
+    """What the caller and their tools said: a text for each block, or None for an image or the like."""
     for message in messages:
         if message.role != MessageRole.ASSISTANT:
             yield from (block.text for block in message.blocks if isinstance(block, TextBlock))
+            yield from (None for block in message.blocks if block.block_type in _MEDIA)
 
 
 def _reworded(message: ChatMessage, reword: Callable[[str], str]) -> ChatMessage:
@@ -30,15 +33,25 @@ def from_turn(turn: Turn) -> ChatMessage:
     return ChatMessage(turn.text, role=turn.role, additional_kwargs=pairing)
 
 
-def with_instructions(messages: Sequence[ChatMessage], instructions: str) -> list[ChatMessage]:
+def is_system(message: ChatMessage) -> bool:
+    return message.role in (MessageRole.SYSTEM, MessageRole.DEVELOPER)
+
+
+def with_instructions(
+    messages: Sequence[ChatMessage], instructions: str, *, has_system_role: bool = True
+) -> list[ChatMessage]:
     sent = list(messages)
     for index, message in enumerate(sent):
-        if message.role in (MessageRole.SYSTEM, MessageRole.DEVELOPER):
+        if is_system(message):
             blocks = list(message.blocks)
             if blocks and isinstance(last := blocks[-1], TextBlock):
                 blocks[-1] = TextBlock(text=f"{last.text}\n\n{instructions}")
             else:
                 blocks.append(TextBlock(text=instructions))
+            sent[index] = message.model_copy(update={"blocks": blocks})
+            return sent
+        if not has_system_role and message.role == MessageRole.USER:
+            blocks = [TextBlock(text=f"{instructions}\n\n"), *message.blocks]
             sent[index] = message.model_copy(update={"blocks": blocks})
             return sent
     return [ChatMessage(instructions, role="system"), *sent]
@@ -48,7 +61,9 @@ def conversation(messages: Sequence[ChatMessage], request: Request) -> list[Chat
     if request.excerpt:
         messages = [_reworded(message, request.excerpt.put_in) for message in messages]
     sent = [*messages, *map(from_turn, request.turns)]
-    return with_instructions(sent, request.instructions) if request.instructions else sent
+    if not request.instructions:
+        return sent
+    return with_instructions(sent, request.instructions, has_system_role=request.has_system_role)
 
 
 def as_prompt(prompt: str, request: Request) -> str:

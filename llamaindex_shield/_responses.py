@@ -15,12 +15,17 @@ from shield_core._adapter import Delta, Reply, ToolCall, bodies, logprobs_in, mo
 
 Response = ChatResponse | CompletionResponse
 
-_REFUSAL = ("choices.0.message.refusal", "choices.0.delta.refusal")
-_ARGUMENTS = ("choices.0.delta.tool_calls.0.function.arguments", "delta.partial_json")
-
-
-def _first(source: Any, paths: tuple[str, ...]) -> Any:
-    return next(filter(None, (bodies.at(source, path) for path in paths)), None)
+_REFUSAL = (
+    *("choices.0.message.refusal", "choices.0.delta.refusal"),
+    *(
+        "choices.0.message.provider_specific_fields.refusal",
+        "choices.0.delta.provider_specific_fields.refusal",
+    ),
+)
+_REASONING = ("message.additional_kwargs.thinking_delta", "additional_kwargs.thinking_delta")
+# Where Anthropic and Bedrock put a piece of a call's arguments. Their clients close open arguments,
+# so these pieces are kept as they were written.
+_WRITTEN = ("delta.partial_json", "contentBlockDelta.delta.toolUse.input")
 
 
 def _body(response: Response) -> Any:
@@ -34,21 +39,51 @@ def _finish_reason(response: Response) -> str | None:
 
 
 def _usage(response: Response) -> Usage:
-    return bodies.usage_in(_first(_body(response), ("usage", "usage_metadata")) or response.additional_kwargs)
+    return bodies.usage_in(
+        bodies.first(_body(response), "usage", "usage_metadata", "metadata.usage")
+        or response.additional_kwargs
+    )
+
+
+def _output(response: Response) -> list[Any]:
+    """The items of a reply in the Responses API."""
+    items = bodies.at(_body(response), "output")
+    return items if isinstance(items, list) else []
 
 
 def _refusal(response: Response) -> str:
-    parts = [
-        part
-        for item in bodies.at(_body(response), "output") or ()
-        for part in bodies.at(item, "content") or ()
-    ]
-    return _first(response.raw, _REFUSAL) or "".join(bodies.at(part, "refusal") or "" for part in parts)
+    parts = [part for item in _output(response) for part in bodies.at(item, "content") or ()]
+    return bodies.first(response.raw, *_REFUSAL) or "".join(
+        bodies.at(part, "refusal") or "" for part in parts
+    )
 
 
 def _calls(message: ChatMessage) -> tuple[ToolCall, ...]:
-    blocks = [block for block in message.blocks if isinstance(block, ToolCallBlock)]
-    return tuple(ToolCall.of(block.tool_call_id, block.tool_name, block.tool_kwargs) for block in blocks)
+    """Some clients keep OpenAI's form, alone or beside the blocks. That has the arguments as written."""
+    kept = [
+        (bodies.at(call, "id"), bodies.at(call, "function.name"), bodies.at(call, "function.arguments"))
+        for call in message.additional_kwargs.get("tool_calls") or ()
+    ]
+    blocks = [
+        (block.tool_call_id, block.tool_name, block.tool_kwargs)
+        for block in message.blocks
+        if isinstance(block, ToolCallBlock)
+    ]
+    is_as_written = kept and all(isinstance(arguments, str) for *_, arguments in kept)
+    calls = kept if is_as_written or not blocks else blocks
+    return tuple(ToolCall.of(id, name, "" if given is None else given) for id, name, given in calls if name)
+
+
+def _text(response: Response) -> str:
+    if items := _output(response):
+        # The Responses API's client repeats earlier messages, and keeps no phase.
+        answers = (
+            item for item in items if bodies.at(item, "type") == "message" and not bodies.is_commentary(item)
+        )
+        return "".join(
+            bodies.at(part, "text") or "" for item in answers for part in bodies.at(item, "content")
+        )
+    return "".join(block.text for block in message_in(response).blocks if isinstance(block, TextBlock))
 
 
 def message_in(response: Response) -> ChatMessage:
@@ -59,10 +94,11 @@ def message_in(response: Response) -> ChatMessage:
 
 def to_reply(response: Response) -> Reply:
     message, refusal = message_in(response), _refusal(response)
-    text = "".join(block.text for block in message.blocks if isinstance(block, TextBlock))
     finish_reason = "refusal" if refusal else _finish_reason(response)
     logprobs = logprobs_in(_body(response))
-    return Reply(refusal or text, finish_reason, _calls(message), _usage(response), response, logprobs)
+    return Reply(
+        refusal or _text(response), finish_reason, _calls(message), _usage(response), response, logprobs
+    )
 
 
 class Gatherer:
@@ -72,7 +108,8 @@ class Gatherer:
         self._last: Response = CompletionResponse(text="")
         self._text: list[str] = []
         self._refusal: list[str] = []
-        self._arguments: dict[int, list[str]] = {}
+        self._arguments: dict[int, list[str]] = {}  # By the call's position.
+        self._commentary: set[int] = set()  # Indexes of items. Only an item's first event has its phase.
         self._calls: tuple[ToolCall, ...] = ()
         self._finish_reason: str | None = None
         self._usage = Usage(partial=True)
@@ -80,33 +117,42 @@ class Gatherer:
 
     def add(self, response: Response) -> Delta:
         self._last, raw = response, response.raw
-        self._text.append(response.delta or "")
+        if bodies.is_commentary(bodies.at(raw, "item")):
+            self._commentary.add(bodies.at(raw, "output_index"))
+        is_commentary = bodies.at(raw, "output_index") in self._commentary
+        self._text.append("" if is_commentary else response.delta or "")
         self._logprobs += logprobs_in(raw)
-        self._refusal.append(_first(raw, _REFUSAL) or "")
+        self._refusal.append(bodies.first(raw, *_REFUSAL) or "")
         self._finish_reason = most_telling(self._finish_reason, _finish_reason(response))
         if not (usage := _usage(response)).partial:
             self._usage = usage
         calls = _calls(response.message) if isinstance(response, ChatResponse) else ()
-        is_arguments_event = bodies.at(raw, "type") == "response.function_call_arguments.delta"
-        arguments = (bodies.at(raw, "delta") if is_arguments_event else _first(raw, _ARGUMENTS)) or ""
-        if bodies.at(
-            raw, "delta.partial_json"
-        ):  # Anthropic's client auto-closes these, so keep them as written.
-            self._arguments.setdefault(bodies.at(raw, "index"), []).append(arguments)
-        elif calls and not self._calls and bodies.at(raw, "message.tool_calls"):
-            arguments = calls[0].arguments  # Ollama sends a call in one piece.
+        arguments = self._arguments_in(raw, calls)
         self._calls = calls or self._calls
-        opens_call = _first(raw, ("item.type", "content_block.type")) in ("function_call", "tool_use")
+        opens_call = bodies.first(raw, "item.type", "content_block.type") in ("function_call", "tool_use")
         has_call = calls or arguments or opens_call or bodies.at(raw, "choices.0.delta.tool_calls")
-        return Delta(self._text[-1], arguments, bool(has_call))
+        thinks = bodies.first(response, *_REASONING) or "reasoning" in str(bodies.at(raw, "type"))
+        return Delta(self._text[-1], arguments, bool(has_call), bool(thinks))
+
+    def _arguments_in(self, raw: Any, calls: tuple[ToolCall, ...]) -> str:
+        """The piece of a call's arguments that this chunk adds."""
+        piece = bodies.first(raw, *_WRITTEN)
+        if calls and (piece or bodies.at(raw, "contentBlockStart.start.toolUse")):
+            self._arguments.setdefault(len(calls) - 1, []).append(piece or "")
+        elif bodies.at(raw, "type") == "response.function_call_arguments.delta":
+            piece = bodies.at(raw, "delta")
+        elif calls and not self._calls and bodies.first(raw, "message.tool_calls", "content.parts"):
+            piece = calls[0].arguments  # Ollama and Gemini send a call in one piece.
+        else:
+            piece = bodies.at(raw, "choices.0.delta.tool_calls.0.function.arguments")
+        return piece or ""
 
     def reply(self) -> Reply:
-        last, calls = to_reply(self._last), self._calls
-        if len(self._arguments) == len(calls):
-            written = map("".join, self._arguments.values())
-            calls = tuple(
-                ToolCall(call.id, call.name, text) for call, text in zip(calls, written, strict=True)
-            )
+        last, written = to_reply(self._last), self._arguments
+        calls = tuple(
+            ToolCall(call.id, call.name, "".join(written[index])) if index in written else call
+            for index, call in enumerate(self._calls)
+        )
         if refusal := "".join(self._refusal) or _refusal(self._last):
             return Reply(refusal, "refusal", calls, self._usage, self._last)
         text, logprobs = "".join(self._text) or last.text, self._logprobs or last.logprobs

@@ -55,8 +55,9 @@ class OpenTelemetryListener:
         span = self._tracer.start_span(
             f"output_shield {event.schema}".strip(), attributes=labels, start_time=start
         )
-        span.set_attribute("gen_ai.usage.input_tokens", event.usage.input_tokens)
-        span.set_attribute("gen_ai.usage.output_tokens", event.usage.output_tokens)
+        if event.usage.total_tokens and not event.usage.partial:
+            span.set_attribute("gen_ai.usage.input_tokens", event.usage.input_tokens)
+            span.set_attribute("gen_ai.usage.output_tokens", event.usage.output_tokens)
         span.set_attribute("output_shield.attempts", event.attempt + 1)
         span.set_attribute("output_shield.repairs", event.repairs)
         if event.session_id:

@@ -8,7 +8,7 @@ from shield_core._loop.channel import Channel, Model, Request
 from shield_core._loop.drivers import Run
 from shield_core._loop.ledger import Outcome
 from shield_core._loop.probe import Probe
-from shield_core._providers import bodies, limits, vendors
+from shield_core._providers import bodies, formats, limits, vendors
 from shield_core._providers.finish import most_telling
 from shield_core._providers.logprobs import logprobs_in
 from shield_core._records.exchange import Delta, Reply, ToolCall, Turn
@@ -33,6 +33,7 @@ __all__ = [
     "call_options",
     "drivers",
     "explains_options",
+    "formats",
     "is_enabled",
     "limits",
     "logprobs_in",

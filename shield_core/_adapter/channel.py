@@ -1,13 +1,13 @@
 """What the channels of both frameworks do alike."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from typing import Any, Protocol
 
 from shield_core._adapter import hangup
 from shield_core._loop.channel import Request
-from shield_core._providers.bodies import reply_in
+from shield_core._providers.raised import raise_hidden_error, reply_in
 from shield_core._records.exchange import Delta, Reply
 
 
@@ -55,32 +55,34 @@ class BaseChannel:
             return _reply_or_raise(error)
 
     def stream(self, request: Request) -> Generator[Delta | Reply, None, None]:
-        gatherer = self.gatherer()
+        gatherer, responses = self.gatherer(), list[Any]()
 
         def deltas() -> Generator[Delta, None, None]:
             yield from (_gathered(gatherer, chunk) for chunk in self.chunks(request))
 
         try:
-            yield from hangup.read(deltas(), self.http_client(is_async=False))
+            yield from hangup.read(deltas(), self.http_client(is_async=False), responses)
+            raise_hidden_error(None, responses)
             reply = gatherer.reply()
         except Exception as error:
-            reply = _reply_or_raise(error, gatherer)
+            reply = _reply_or_raise(error, gatherer, responses)
         yield reply
 
     async def astream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
-        gatherer = self.gatherer()
+        gatherer, responses = self.gatherer(), list[Any]()
 
         async def deltas() -> AsyncGenerator[Delta, None]:
             async for chunk in await self.achunks(request):
                 yield _gathered(gatherer, chunk)
 
         try:
-            async with aclosing(hangup.aread(deltas(), self.http_client(is_async=True))) as pieces:
+            async with aclosing(hangup.aread(deltas(), self.http_client(is_async=True), responses)) as pieces:
                 async for piece in pieces:
                     yield piece
+            raise_hidden_error(None, responses)
             reply = gatherer.reply()
         except Exception as error:
-            reply = _reply_or_raise(error, gatherer)
+            reply = _reply_or_raise(error, gatherer, responses)
         yield reply
 
 
@@ -90,7 +92,14 @@ def _gathered(gatherer: Gatherer, chunk: Any) -> Delta:
     return delta
 
 
-def _reply_or_raise(error: Exception, gatherer: Gatherer | None = None) -> Reply:
+def _reply_or_raise(
+    error: Exception, gatherer: Gatherer | None = None, responses: Sequence[Any] = ()
+) -> Reply:
     if (reply := reply_in(error)) is None:
+        raise_hidden_error(error, responses)
         raise error
-    return replace(reply, usage=gatherer.reply().usage) if gatherer and reply.usage.partial else reply
+    if gatherer is None:
+        return reply
+    so_far = gatherer.reply()  # The error holds all of the text, or only its last piece.
+    text = reply.text if reply.text.startswith(so_far.text) else so_far.text + reply.text
+    return replace(reply, text=text, usage=so_far.usage if reply.usage.partial else reply.usage)

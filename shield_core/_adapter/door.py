@@ -48,13 +48,18 @@ class Door:
         return wire_schema(self._brief.contract).is_named(name)
 
     def begin(
-        self, model: Model = _NO_MODEL, inputs: Iterable[str] = (), options: Mapping[str, Any] | None = None
+        self,
+        model: Model = _NO_MODEL,
+        inputs: Iterable[str | None] = (),
+        options: Mapping[str, Any] | None = None,
     ) -> Run[Outcome]:
         """One call. `inputs` are the texts of the caller's messages, and `options` hold for it alone."""
         settings, options = self._brief.settings, options or {}
         if not self.is_enabled:
             return _PlainCall(self._brief.reader)
-        source = options.get("source") or settings.source or "\n".join(map(without_feedback, inputs))
+        source = (
+            options.get("source") or settings.source or "\n".join(map(without_feedback, filter(None, inputs)))
+        )
         if not isinstance(source, str):
             raise TypeError(f"source must be a str, not {type(source).__name__}.")
         judge = self._brief.judge(options.get("context"), source)

@@ -19,10 +19,20 @@ _opened: ContextVar[list[Any] | None] = ContextVar("opened_responses", default=N
 def _note(response: Any) -> None:
     if (responses := _opened.get()) is not None:
         responses.append(response)
+        if _is_no_stream(response):
+            response.read()
 
 
 async def _anote(response: Any) -> None:
-    _note(response)
+    if (responses := _opened.get()) is not None:
+        responses.append(response)
+        if _is_no_stream(response):
+            await response.aread()
+
+
+def _is_no_stream(response: Any) -> bool:
+    """Such a body may be a gateway's error. Unless it is read now, the SDK skips it and keeps nothing."""
+    return "content-length" in response.headers and "json" in response.headers.get("content-type", "")
 
 
 def _hook(http_client: Any, hook: object) -> None:
@@ -40,10 +50,11 @@ def _noting(responses: list[Any]) -> Iterator[None]:
         _opened.reset(token)
 
 
-def read(chunks: Generator[T, None, None], http_client: Any) -> Generator[T, None, None]:
-    """`chunks` is our own generator, which has not yet sent its request."""
+def read(
+    chunks: Generator[T, None, None], http_client: Any, responses: list[Any]
+) -> Generator[T, None, None]:
+    """`chunks` is our own generator, which has not yet sent its request. `responses` gets what it opens."""
     _hook(http_client, _note)
-    responses: list[Any] = []
     try:
         with _noting(responses):
             first = next(chunks)
@@ -57,9 +68,10 @@ def read(chunks: Generator[T, None, None], http_client: Any) -> Generator[T, Non
             response.close()
 
 
-async def aread(chunks: AsyncGenerator[T, None], http_client: Any) -> AsyncGenerator[T, None]:
+async def aread(
+    chunks: AsyncGenerator[T, None], http_client: Any, responses: list[Any]
+) -> AsyncGenerator[T, None]:
     _hook(http_client, _anote)
-    responses: list[Any] = []
     try:
         while task := asyncio.current_task():
             cancellations = task.cancelling()

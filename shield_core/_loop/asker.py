@@ -4,14 +4,24 @@ from collections.abc import Generator
 from dataclasses import replace
 
 from shield_core._loop.channel import Model, Request
-from shield_core._loop.question import Answer, Question
+from shield_core._loop.lessons import lessons_about
+from shield_core._loop.question import Answer, GiveUp, Question
 from shield_core._loop.routes import Ladder
+from shield_core._loop.window import Window
 from shield_core._prompt.brief import Brief
 from shield_core._prompt.instructions import instructions_for, nothing_here
-from shield_core._providers.rejections import Rejection, rejection, rejects_usage_option
+from shield_core._providers.rejections import (
+    Rejection,
+    rejection,
+    rejects_limit,
+    rejects_system_role,
+    rejects_usage_option,
+)
 from shield_core._providers.wire import WRAPPER_KEY, to_wire, wire_schema
 from shield_core._records.exchange import Finish, Reply, Turn
 from shield_core._records.verdict import FailureKind
+
+_INPUT_DROPPED = "context_length_exceeded"
 
 
 class LimitRejected(Exception):
@@ -22,8 +32,10 @@ class Asker:
     def __init__(self, brief: Brief, model: Model) -> None:
         self._brief, self._model = brief, model
         self._ladder = Ladder(model, brief.contract, brief.settings.route)
-        self._accepted_limit: int | None = None
-        self._wants_usage = True
+        self._lessons, self._window = lessons_about(model.handle), Window(model)
+        self._answered: list[Request] = []
+        self._wants_usage, self._has_system_role = True, not self._lessons.lacks_system_role
+        self._has_lost_input = False
         self._openings: dict[str, str] = {}  # What each route's first request added to the system message.
 
     @property
@@ -41,30 +53,64 @@ class Asker:
         return WRAPPER_KEY if wire_schema(contract).wrapped else None
 
     def ask(self, question: Question) -> Generator[Request, Reply, Reply]:
-        """The provider's errors are thrown in. Each rejection uses up a route, or the asking for usage."""
-        rejected: list[Exception] = []
+        """The provider's errors are thrown in. Each that is not raised uses up a route, or an extra."""
+        first_errors: dict[Rejection, Exception] = {}
         while True:
+            request = self._request(question)
             try:
-                reply = yield self._request(question)
+                return self._received(request, (yield request))
             except Exception as error:
-                if self._wants_usage and rejects_usage_option(error):
-                    self._wants_usage = False
+                if self._does_without(request, error):
                     continue
-                if not (refused := rejection(error)):
+                if self._raises_limit(request) and rejects_limit(error):
+                    raise LimitRejected from error
+                if not (refused := self._rejection(request, error)):
                     raise
-                rejected.append(error)
-            else:
-                self._accepted_limit = question.limit
-                return reply
-            if refused is Rejection.LASTING and question.limit != self._accepted_limit:
-                raise LimitRejected
+                first_errors.setdefault(refused, error)
             if not self._ladder.step_down(refused):
-                raise rejected[0]
+                raise first_errors[refused]
+
+    def _received(self, request: Request, reply: Reply) -> Reply:
+        self._answered.append(request)
+        if not self._has_system_role:
+            self._lessons.lacks_system_role = True
+        self._has_lost_input = self._window.has_lost_input(request, reply)
+        if self._has_lost_input:
+            return replace(reply, finish_reason=_INPUT_DROPPED)
+        limit = request.limit or self._model.limit
+        if (
+            reply.finish_reason is None and reply.usage.output_tokens == limit
+        ):  # Some streams lose the reason.
+            return replace(reply, finish_reason="length")
+        return reply
+
+    def _does_without(self, request: Request, error: Exception) -> bool:
+        """Drop something that we added to the request, if the error is about that."""
+        if self._wants_usage and rejects_usage_option(error):
+            self._wants_usage = False
+            return True
+        is_ours = request.instructions and request.has_system_role and not self._model.has_system_message
+        if is_ours and rejects_system_role(error):
+            self._has_system_role = False
+            return True
+        return False
+
+    def _raises_limit(self, request: Request) -> bool:
+        return request.limit is not None and all(request.limit != each.limit for each in self._answered)
+
+    def _rejection(self, request: Request, error: Exception) -> Rejection | None:
+        refused = rejection(error)
+        if any((each.route, each.wire) == (request.route, request.wire) for each in self._answered):
+            # The server has just taken this very schema on this route.
+            return None if refused in (None, Rejection.OPAQUE) else Rejection.PASSING
+        return refused
 
     def hear(self, answer: Answer) -> None:
         """Call with each answer."""
+        if self._has_lost_input:
+            raise GiveUp(answer.reading, self._window.advice)
         if answer.reading.kind not in (FailureKind.NO_JSON, FailureKind.REFUSAL):
-            self._ladder.remember()
+            self._ladder.remember(is_final=not answer.reading.kind)
 
     def reconsider(self, last: Answer) -> None:
         """Call before each further question, since the server may have ignored the route."""
@@ -73,20 +119,31 @@ class Asker:
 
     def withholds_instructions(self, question: Question) -> bool:
         # Feedback always comes with them: the server may be enforcing a schema that the model never saw.
-        return self._brief.settings.instructions and not (self._ladder.instructs or question.turns)
+        is_instructed = self._ladder.instructs or question.flaws or question.patch
+        return self._brief.settings.instructions and not is_instructed
 
     def _request(self, question: Question) -> Request:
         contract, route = self._brief.contract, self._ladder.route
-        wire, system, turns = wire_schema(contract), "", question.turns
+        dialect = self._model.vendor.dialect
+        wire, system, turns = wire_schema(contract, dialect), "", question.turns
         if question.patch:
-            wire = to_wire(question.patch.schema(contract.public_shape), contract.title)
+            wire = to_wire(question.patch.schema(contract.public_shape), contract, dialect)
         if self._brief.settings.instructions:
             # Prompt caches, and the signatures of thinking blocks, need an unchanged opening.
             if route not in self._openings:
                 self._openings[route] = self._opening()
             system = self._openings[route]
             turns = _ending_with(turns, self._later_instructions(question, system))
-        return Request(route, wire, system, turns, question.limit, self._wants_usage)
+        return Request(
+            route,
+            wire,
+            system,
+            turns,
+            question.limit,
+            self._wants_usage,
+            has_system_role=self._has_system_role,
+            is_reask=bool(self._answered),
+        )
 
     def _opening(self) -> str:
         if self._ladder.instructs:

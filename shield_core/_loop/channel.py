@@ -23,6 +23,8 @@ class Model:
     limit: int | None = None
     limit_can_change: bool = False
     highest_limit: int | None = None
+    context_size: int | None = None  # If the client sets it.
+    has_system_message: bool = False  # Among the caller's messages.
     other_tools: bool = False  # It has real tools too, and a call to one is not an answer.
     takes_another_tool: bool = False  # Ours can be offered beside them.
     runs_tools: bool = False  # The caller runs such a call, so it ends the loop.
@@ -51,6 +53,8 @@ class Request:
     limit: int | None = None  # None leaves the model's own.
     wants_usage: bool = True  # Some servers report a stream's usage only if asked. Some reject the asking.
     excerpt: Excerpt | None = None
+    has_system_role: bool = True  # If not, `instructions` open the first user turn.
+    is_reask: bool = False  # No cache may answer it: what a cache holds has never been validated.
 
 
 class Channel(Protocol):

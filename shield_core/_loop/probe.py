@@ -55,13 +55,14 @@ class Probe(Run[ProbeReport]):
 
     def flow(self) -> Generator[Request, Reply, ProbeReport]:
         reader, findings = Reader(_SCHEMA, Settings()), dict[str, str]()
+        wire = wire_schema(reader.contract, self._model.vendor.dialect)
         for route in get_args(Route):
             if route not in sendable_routes(self._model):
                 findings[route] = "not offered by this client"
                 continue
             instructions = Brief(reader).instructions() if route in INSTRUCTED else ""
             try:
-                reply = yield Request(route, wire_schema(reader.contract), instructions)
+                reply = yield Request(route, wire, instructions)
             except Exception as error:
                 if not rejection(error):
                     raise

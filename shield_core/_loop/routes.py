@@ -1,13 +1,10 @@
-"""Which route a call starts on, where it steps down to, and what is remembered of that."""
+"""Which route a call starts on, and where it steps down to."""
 
-import math
-import time
-import weakref
-from dataclasses import dataclass
 from typing import Literal
 
 from shield_core._checks.contract import Contract
 from shield_core._loop.channel import Model
+from shield_core._loop.lessons import Detour, RouteLessons, lessons_about
 from shield_core._providers.rejections import Rejection
 from shield_core._providers.wire import wire_schema
 from shield_core._read.judge import Reading
@@ -16,19 +13,6 @@ from shield_core._records.options import Route
 from shield_core._records.verdict import FailureKind
 
 INSTRUCTED: tuple[Route, ...] = ("json_mode", "text")
-SECONDS_AFTER_SERVER_ERROR = 300.0
-
-
-@dataclass(frozen=True)
-class _Lesson:
-    route: Route
-    needs_instructions: bool
-    expires: float
-
-
-# By the id of a model, for as long as it lives: models are not hashable. Callers often wrap one model anew
-# for each call, so the wrapper is no place for this.
-_lessons: dict[int, weakref.WeakKeyDictionary[Contract, _Lesson]] = {}
 
 
 def sendable_routes(model: Model) -> list[Route]:
@@ -61,7 +45,7 @@ def usable_routes(model: Model, contract: Contract, wanted: Literal["auto"] | Ro
 
 
 def _ruled_out(model: Model) -> set[Route]:
-    supports = dict(model.supports)
+    supports = dict.fromkeys(model.vendor.rare_routes, False) | dict(model.supports)
     if model.other_tools:  # Under a format that it is not known to combine with tools, it cannot call them.
         supports = {"native": False, **supports, "json_mode": False}
     return {route for route, is_supported in supports.items() if not is_supported}
@@ -71,14 +55,15 @@ class Ladder:
     """One call's way down the routes."""
 
     def __init__(self, model: Model, contract: Contract, wanted: Literal["auto"] | Route) -> None:
-        self._model, self._contract, self._is_auto = model, contract, wanted == "auto"
-        self._routes = usable_routes(model, contract, wanted)
-        self._always_instructs = self._has_learned = False
-        self._expires = math.inf
-        lesson = _lessons.get(id(model.handle), weakref.WeakKeyDictionary()).get(contract)
-        if self._is_auto and lesson and lesson.route in self._routes and time.monotonic() < lesson.expires:
-            self._routes = self._routes[self._routes.index(lesson.route) :]
-            self._always_instructs, self._expires = lesson.needs_instructions, lesson.expires
+        self._lessons = lessons_about(model.handle).on(contract) if wanted == "auto" else RouteLessons()
+        *better, last = usable_routes(model, contract, wanted)
+        self._routes = [*(route for route in better if route not in self._lessons.unsupported), last]
+        self._unsupported: set[Route] = set()
+        self._always_instructs = self._took_detour = False
+        self._has_news = True
+        if (detour := self._lessons.detour) and detour.route in self._routes:
+            self._routes = self._routes[self._routes.index(detour.route) :]
+            self._always_instructs, self._has_news = detour.needs_instructions, False
 
     @property
     def route(self) -> Route:
@@ -91,9 +76,12 @@ class Ladder:
     def step_down(self, rejection: Rejection) -> bool:
         if len(self._routes) == 1:
             return False
-        self._routes, self._has_learned = self._routes[1:], True
-        if rejection is Rejection.PASSING:
-            self._expires = time.monotonic() + SECONDS_AFTER_SERVER_ERROR
+        if rejection is Rejection.UNSUPPORTED:
+            self._unsupported.add(self.route)
+        else:
+            self._took_detour = True
+        # An error with no reason earns one more request, so that one is the likeliest to be taken.
+        self._routes = self._routes[-1:] if rejection is Rejection.OPAQUE else self._routes[1:]
         return True
 
     def check_promise(self, reply: Reply, failed: Reading) -> None:
@@ -103,13 +91,11 @@ class Ladder:
         if is_prose or lacks_call:
             self._routes = [route for route in self._routes if route in INSTRUCTED] or self._routes
         if is_prose or lacks_call or any(repair.code in ("fence", "prose") for repair in failed.repairs):
-            self._always_instructs = self._has_learned = True
+            self._always_instructs = self._took_detour = True
 
-    def remember(self) -> None:
+    def remember(self, *, is_final: bool) -> None:
         """Call when the current route has answered with JSON."""
-        handle = self._model.handle
-        if self._has_learned and self._is_auto and handle is not None:
-            if id(handle) not in _lessons:
-                weakref.finalize(handle, _lessons.pop, id(handle), None)
-            lesson = _Lesson(self.route, self._always_instructs, self._expires)
-            _lessons.setdefault(id(handle), weakref.WeakKeyDictionary())[self._contract] = lesson
+        self._lessons.unsupported |= self._unsupported
+        if is_final and self._has_news:
+            self._lessons.note(Detour(self.route, self._always_instructs) if self._took_detour else None)
+            self._has_news = False

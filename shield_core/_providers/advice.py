@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from shield_core._checks.contract import Contract
 from shield_core._checks.contracts import contract_for
-from shield_core._providers.wire import STRICT_FORMATS, STRICT_KEYWORDS, is_open, optional_fields
+from shield_core._providers.dialects import OPENAI, beyond_strict_mode
+from shield_core._providers.wire import is_open, unrequirable_fields
 from shield_core._records.verdict import Path, pointer
 from shield_core._schema.marks import OWN_MARKS, is_marked
 from shield_core._schema.shape import Node, Shape, listed, options_of, types_in
@@ -36,13 +38,13 @@ class Advice:
 
 def check_schema(schema: object) -> list[Advice]:
     """Name what makes a schema hard for a model or a provider, each with its path and a remedy."""
-    shape = contract_for(schema).shape
+    contract = contract_for(schema)
     advice = (
         Advice(code, pointer(path), message, remedy)
-        for path, nodes, is_recursive in _places(shape)
-        for code, message, remedy in _findings(shape, path, nodes, is_recursive)
+        for path, nodes, is_recursive in _places(contract.shape)
+        for code, message, remedy in _findings(contract, path, nodes, is_recursive)
     )
-    return list(dict.fromkeys(advice)) if shape.root else []
+    return list(dict.fromkeys(advice)) if contract.shape.root else []
 
 
 def _places(shape: Shape) -> Iterator[tuple[Path, list[Node], bool]]:
@@ -69,7 +71,7 @@ def _places(shape: Shape) -> Iterator[tuple[Path, list[Node], bool]]:
 
 
 def _findings(
-    shape: Shape, path: Path, nodes: list[Node], is_recursive: bool
+    contract: Contract, path: Path, nodes: list[Node], is_recursive: bool
 ) -> Iterator[tuple[str, str, str]]:
     if is_recursive:
         yield (
@@ -83,12 +85,17 @@ def _findings(
             f"Values nest more than {_MAX_DEPTH} levels deep.",
             "Flatten them, or use a second call.",
         )
-    if path and nodes and _invites_invention(str(path[-1]), nodes) and _is_required(shape, path, nodes[0]):
+    if (
+        path
+        and nodes
+        and _invites_invention(str(path[-1]), nodes)
+        and _is_required(contract.shape, path, nodes[0])
+    ):
         message = "The field is required, so a model invents it when the input has none."
         yield "invites_invention", message, "Allow null, or mark it Grounded."
     for node in nodes:
         yield from _size_findings(node)
-        yield from _strict_mode_findings(node)
+        yield from _strict_mode_findings(node, contract)
 
 
 def _invites_invention(name: str, nodes: list[Node]) -> bool:
@@ -123,19 +130,14 @@ def _size_findings(node: Node) -> Iterator[tuple[str, str, str]]:
         yield "many_fields", f"The object has {fields} fields.", "Ask for them in several calls."
 
 
-def _strict_mode_findings(node: Node) -> Iterator[tuple[str, str, str]]:
+def _strict_mode_findings(node: Node, contract: Contract) -> Iterator[tuple[str, str, str]]:
     if is_open(node):
         message = "Open-ended keys and untyped values cannot be enforced by strict mode."
         yield "open_keys", message, "Name the keys, or use a list of key and value objects."
     ignored = {*_HARMLESS, *OWN_MARKS} | ({"oneOf"} if "discriminator" in node else set())
-    dropped = sorted(node.keys() - STRICT_KEYWORDS - ignored)
-    if node.get("format", "date") not in STRICT_FORMATS:
-        dropped.append(f"the format {node['format']}")
-    if dropped:
-        message = (
-            f"Strict mode does not support {', '.join(dropped)}, so the schema is sent without strict mode."
-        )
-        yield "not_strict", message, "Check this in a validator, and say it in the description."
-    if optional := optional_fields(node):
+    if dropped := [keyword for keyword in beyond_strict_mode(node) if keyword not in ignored]:
+        message = f"Strict mode cannot enforce this {', '.join(dropped)}, so a breach costs a re-ask."
+        yield "not_strict", message, "Use a plainer type, and convert the value afterwards."
+    if optional := unrequirable_fields(node, contract, OPENAI):
         message = f"Strict mode requires every field, so {', '.join(optional)} turns it off."
-        yield "optional_field", message, "Make the field required, or nullable with a default of null."
+        yield "optional_field", message, "Make the field required, or give it a default."

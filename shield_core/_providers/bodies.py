@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from shield_core._providers.finish import most_telling
-from shield_core._records.exchange import Reply
 from shield_core._records.usage import Usage
 
 FINISH_PATHS = (
@@ -13,18 +12,18 @@ FINISH_PATHS = (
         "stop_reason",
         "delta.stop_reason",
         "stopReason",
+        "metadata.stopReason",
         "done_reason",
         "candidates.0.finish_reason",
         "status",
     ),
 )
-_RAISED_FOR = {"LengthFinishReasonError": "length", "ContentFilterFinishReasonError": "content_filter"}
 
 
 def at(body: Any, path: str) -> Any:
     """Follow a dotted path. None if it leads nowhere."""
     for step in path.split("."):
-        if isinstance(body, list):
+        if isinstance(body, list | tuple):
             body = body[0] if body and step == "0" else None
         else:
             body = body.get(step) if isinstance(body, Mapping) else getattr(body, step, None)
@@ -33,19 +32,25 @@ def at(body: Any, path: str) -> Any:
     return body
 
 
+def first(body: Any, *paths: str) -> Any:
+    """What the first of these paths leads to that is not empty, or None."""
+    return next(filter(None, (at(body, path) for path in paths)), None)
+
+
 def finish_reason_in(*bodies: Any) -> str | None:
     if any(at(body, "prompt_feedback.block_reason") for body in bodies):  # Gemini then gives no reason.
         return "refusal"
-    return most_telling(*(at(body, path) for body in bodies for path in FINISH_PATHS))
+    reasons = [(path, at(body, path)) for body in bodies for path in FINISH_PATHS]
+    # Gemini's "other" means trouble. LangChain's means only that it does not know the provider's word.
+    return most_telling(
+        *(each for path, each in reasons if (path, each) != ("normalized_finish_reason", "other"))
+    )
 
 
 def usage_in(counts: Any) -> Usage:
     return Usage.reported(counts if isinstance(counts, Mapping) else getattr(counts, "model_dump", dict)())
 
 
-def reply_in(error: Exception) -> Reply | None:
-    """With a response format set, OpenAI's SDK raises for a cut or filtered reply. Recover the reply."""
-    if not (reason := _RAISED_FOR.get(type(error).__name__)):
-        return None
-    text = at(error, "completion.choices.0.message.content") or ""
-    return Reply(text, reason, usage=usage_in(at(error, "completion.usage")))
+def is_commentary(part: Any) -> bool:
+    """In the Responses API a model may think aloud before its answer, even in the answer's form."""
+    return first(part, "phase", "extras.phase") not in (None, "final_answer")

@@ -11,7 +11,9 @@ _SPELLINGS = {
         model_length error_limit""",
     Finish.INTERRUPTED: """error failed abort aborted cancelled canceled timeout time_limit pause_turn
         insufficient_system_resource malformed_function_call malformed_response malformed_model_output
-        malformed_tool_use schema_enforcement_failed""",
+        malformed_tool_use schema_enforcement_failed other image_other unexpected_tool_call
+        too_many_tool_calls missing_thought_signature""",
+    Finish.INVALID: "tool_use_failed json_validate_failed output_parse_failed failed_generation",
     Finish.REFUSAL: """refusal content_filter content_filtered guardrail_intervened safety recitation
         prohibited_content blocklist spii language image_safety image_prohibited_content image_recitation
         error_toxic sensitive blocked""",

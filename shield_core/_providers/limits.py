@@ -5,7 +5,7 @@ from typing import Any
 
 LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "num_predict")
 CHARACTERS_PER_TOKEN = 4
-_NESTED = ("options", "extra_body", "model_kwargs", "additional_kwargs")
+_NESTED = ("options", "extra_body", "model_kwargs", "additional_kwargs", "generation_config")
 
 
 def field_for_limit(fields: Mapping[str, Any]) -> str | None:
@@ -19,7 +19,7 @@ def limit_in(*settings: Mapping[str, Any]) -> int | None:
         for name, value in each.items():
             if name in LIMIT_NAMES and isinstance(value, int) and value > 0:
                 return value
-            if name in _NESTED and value and (nested := limit_in(value)):
+            if name in _NESTED and isinstance(value, Mapping) and (nested := limit_in(value)):
                 return nested
     return None
 
@@ -28,6 +28,6 @@ def with_limit(settings: Mapping[str, Any], limit: int) -> dict[str, Any]:
     """The entries of `settings` that hold a limit, changed. Any one left behind might win on the wire."""
     changed: dict[str, Any] = {name: limit for name in LIMIT_NAMES if settings.get(name) is not None}
     for name in _NESTED:
-        if settings.get(name) and (inner := with_limit(settings[name], limit)):
+        if isinstance(settings.get(name), Mapping) and (inner := with_limit(settings[name], limit)):
             changed[name] = {**settings[name], **inner}
     return changed

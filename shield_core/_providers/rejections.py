@@ -1,61 +1,97 @@
-"""Telling a server's "not that way" from every other error, which must pass through."""
+"""Sorting a provider's errors by what could be done about them. One that fits no sort passes through."""
 
 import re
 from enum import Enum, auto
 
-_NOT_ABOUT_THE_ROUTE = re.compile(
-    r"context.?(?:length|window|size|overflow|limit)|maximum context|(?:prompt|input) is too long"
-    r"|too many (?:\w+ )?tokens"
-    r"|input token count|exceeds? the (?:available )?context|maximum model length|reduce the length"
-    r"|api.?key|unauthori[sz]ed|authenticat|credential|credit balance|billing|quota|rate.?limit|throttl"
-    r"|content.?(?:filter|policy|management)|timed? ?out|overloaded",
-    re.IGNORECASE,
-)
-# Such a message quotes the schema's fields, which may well be named "quota" or "billing".
-_QUOTES_THE_SCHEMA = re.compile(r"invalid.(?:json.)?schema|properties", re.IGNORECASE)
-_ABOUT_THE_ROUTE = re.compile(
-    r"schema|tool|function|response.?format|output.?(?:config|format)|json", re.IGNORECASE
-)
+from shield_core._providers.complaints import Complaint
 
 
 class Rejection(Enum):
-    LASTING = auto()
-    PASSING = auto()  # A server error, which may be the schema's doing or just a bad moment.
+    """What an error says of the route."""
+
+    UNSUPPORTED = auto()
+    PASSING = auto()  # The route failed, and may work another time.
+    OPAQUE = auto()  # No reason is given. It may be the schema's doing, or just a bad moment.
+
+
+def _words(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.VERBOSE | re.IGNORECASE)
+
+
+_ROUTE = _words(r"""
+    (?<!-)  # Not the end of a model's name.
+    (?: schema | grammar | structured | guided | constrained.decoding | strict\b
+      | (?: response | output | text ) .? (?: format | config | mime )
+      | json (?! .(?: body | payload ) ) | tool | function
+      | requested.parameters  # OpenRouter's word for a format or tools.
+      | properties | \$ref | \$defs | (?: any | one | all ) _?of\b | (?: max | min ) _?items
+    )""")
+# Such a message quotes the schema's fields, which may well be named "quota" or "billing".
+_QUOTES_THE_SCHEMA = _words(r"invalid.(?:json.)?schema | properties")
+_ACCOUNT = _words(r"""
+      api.?key | unauthori[sz]ed | authenticat | credential | credit.balance | billing | quota
+    | rate.?limit | throttl | overloaded | content.?(?: filter | policy | management )""")
+_TOO_LONG = _words(r"""
+      context.?(?: length | window | size | overflow | limit ) | maximum.(?: context | model.length )
+    | (?: prompt | input ).is.too.long | too.many.(?:\w+.)?tokens | input.token.count
+    | exceeds?.the.(?:available.)?context | reduce.the.length""")
+_LIMIT = _words(r"tokens?\b | num_predict | output.(?: length | limit ) | streaming.is.required")
+_FOR_NOW = _words(r"timed?.?out | temporar | try.again.later | currently.unavailable")
+_NO_REASON = _words(r"""
+      (?: provider | upstream | backend | gateway ) .{0,30} (?: error | fail )
+    | (?: internal | unknown | unexpected ) .(?: server . )? error
+    | (?: error | fail ) .{0,30} (?: provider | upstream | backend ) | something.went.wrong
+    | request.contains.an.invalid.argument  # Gemini's answer to a schema that it cannot take.
+    | ^ (?: bad | invalid ) .request \W* \d* $""")
+_NEGATION = _words(r"not\b | n't | \bno\b | unsupported | unknown | invalid | unexpected")
+_SYSTEM_ROLE = _words(r"""
+      (?: system | developer ) \W{0,3} (?: role | message | instruction | prompt | turn )
+    | role .{0,40} \b (?: system | developer ) \b""")
+_ONLY_TWO_ROLES = _words(r"roles.must.alternate | only \W+ user \W+ and \W+ (?: assistant | model )")
+_BAD_REQUEST = (400, 415, 422)
+_NOT_OFFERED = (404, 405, 501)
 
 
 def rejection(error: BaseException) -> Rejection | None:
-    status, words = _status(error), f"{type(error).__name__} {error}"
-    if _NOT_ABOUT_THE_ROUTE.search(words) and not _QUOTES_THE_SCHEMA.search(words):
+    complaint = Complaint.of(error)
+    status, words = complaint.status, complaint.words
+    if _is_about_something_else(complaint):
         return None
-    if status in (400, 415, 422):
-        return Rejection.LASTING
-    if status in (500, 501):
-        return Rejection.PASSING
-    # Some clients refuse before sending, and some gateways answer "no endpoint supports tools".
+    if status == 500:
+        return Rejection.OPAQUE
+    # Some clients refuse before sending.
     refused_early = status is None and type(error) in (ValueError, TypeError, NotImplementedError)
-    return (
-        Rejection.LASTING
-        if (refused_early or status == 404) and _ABOUT_THE_ROUTE.search(str(error))
-        else None
+    is_refused = (
+        refused_early or status in _BAD_REQUEST or (status in _NOT_OFFERED and _NEGATION.search(words))
     )
+    if is_refused and _ROUTE.search(words):
+        return Rejection.PASSING if _FOR_NOW.search(words) else Rejection.UNSUPPORTED
+    is_opaque = status == 501 or (status in _BAD_REQUEST and _NO_REASON.search(words))
+    return Rejection.OPAQUE if is_opaque else None
+
+
+def _is_about_something_else(complaint: Complaint) -> bool:
+    parameter, words = complaint.body.get("param"), complaint.words
+    if isinstance(parameter, str) and parameter not in ("", "messages", "input", "model", "format"):
+        return not _ROUTE.search(parameter)
+    return bool(_ACCOUNT.search(words) or _TOO_LONG.search(words)) and not _QUOTES_THE_SCHEMA.search(words)
+
+
+def rejects_limit(error: BaseException) -> bool:
+    """Ask only after a higher limit was sent. The error may name the window that it shares."""
+    complaint = Complaint.of(error)
+    is_refused = complaint.status in (*_BAD_REQUEST, 413) or type(error) is ValueError
+    is_about_size = _LIMIT.search(complaint.words) or _TOO_LONG.search(complaint.words)
+    return bool(is_refused and is_about_size and not _ACCOUNT.search(complaint.words))
+
+
+def rejects_system_role(error: BaseException) -> bool:
+    complaint = Complaint.of(error)
+    is_named = _SYSTEM_ROLE.search(complaint.words) and _NEGATION.search(complaint.words)
+    is_refused = complaint.status in (*_BAD_REQUEST, 500)  # llama.cpp answers 500 when a template objects.
+    return bool(is_refused and (is_named or _ONLY_TWO_ROLES.search(complaint.words)))
 
 
 def rejects_usage_option(error: BaseException) -> bool:
-    return _status(error) in (400, 422) and "stream_options" in str(error)
-
-
-def _status(error: BaseException | None) -> int | None:
-    """The HTTP status, wherever the SDK keeps it."""
-    while error:
-        response = getattr(error, "response", None)
-        metadata = response.get("ResponseMetadata", {}) if isinstance(response, dict) else {}
-        places = (
-            getattr(error, "status_code", None),
-            getattr(error, "code", None),
-            metadata.get("HTTPStatusCode"),
-        )
-        for status in (*places, getattr(response, "status_code", None)):
-            if isinstance(status, int):
-                return status
-        error = error.__cause__
-    return None
+    complaint = Complaint.of(error)
+    return complaint.status in _BAD_REQUEST and "stream_options" in complaint.words

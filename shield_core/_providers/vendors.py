@@ -1,16 +1,19 @@
 """What each vendor's API takes and does, whichever client speaks to it."""
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import urlsplit
 
+from shield_core._providers import dialects
 from shield_core._providers.wire import WireSchema
 from shield_core._records.options import Route
 
 Fields = dict[str, Any]
 _JSON_OBJECT = {"type": "json_object"}
+_GEMINI_JSON: Fields = {"response_mime_type": "application/json"}
 _OPENAI_OR_AZURE = re.compile(
     r"""(?: .+ \. )?
         (?: api\.openai\.com
@@ -25,9 +28,12 @@ class Vendor:
     routes: tuple[Route, ...] = ("native", "tool", "json_mode", "text")  # Best first.
     # The fields of a request that select each route, for a client that passes them on as they are.
     fields: Mapping[Route, Callable[[WireSchema], Fields]] = field(default_factory=dict)
+    dialect: dialects.Dialect = dialects.PLAIN
+    rare_routes: tuple[Route, ...] = ()  # Few of its models have them, so "auto" waits to be told.
     closes_objects: bool = False  # Its native route forbids every key that the schema does not name.
     hides_schema: bool = False  # Its native route enforces a schema that the model never sees.
     parses_arguments: bool = False  # Even a streamed call's arguments are not as the model spelled them.
+    context_size: int | None = None  # Set if it silently drops the turns that do not fit: its default size.
 
     def served_at(self, url: object) -> "Vendor":
         """OpenAI's API at another address may be a local server, and those hide the schema."""
@@ -38,13 +44,27 @@ class Vendor:
 def _anthropic_native(wire: WireSchema) -> Fields:
     from anthropic import transform_schema  # Each client of theirs needs this package itself.
 
-    schema = transform_schema(wire.response_format()["json_schema"]["schema"])
+    schema = transform_schema(wire.native())
     return {"output_config": {"format": {"type": "json_schema", "schema": schema}}}
 
 
 def _anthropic_tool(wire: WireSchema) -> Fields:
     tool = {"name": wire.name, "description": wire.description, "input_schema": wire.function()["parameters"]}
     return {"tools": [tool], "tool_choice": {"type": "tool", "name": wire.name}}
+
+
+def _bedrock_native(wire: WireSchema) -> Fields:
+    structure = {"jsonSchema": {"name": wire.name, "schema": json.dumps(wire.native(), ensure_ascii=False)}}
+    return {"outputConfig": {"textFormat": {"type": "json_schema", "structure": structure}}}
+
+
+def _gemini_tool(wire: WireSchema) -> Fields:
+    function = wire.function()
+    function["parameters_json_schema"] = function.pop("parameters")
+    return {
+        "tools": [{"function_declarations": [function]}],
+        "tool_config": {"function_calling_config": {"mode": "ANY", "allowed_function_names": [wire.name]}},
+    }
 
 
 UNKNOWN = Vendor(("text",))
@@ -56,8 +76,11 @@ OPENAI = Vendor(
             "tool_choice": {"type": "function", "function": {"name": wire.name}},
         },
         "json_mode": lambda wire: {"response_format": dict(_JSON_OBJECT)},
-    }
+    },
+    dialect=dialects.OPENAI,
 )
+# Groq, Mistral, OpenRouter and the like: OpenAI's API in front of models of every kind.
+MANY_MODELS = replace(OPENAI, rare_routes=("native",))
 OPENAI_RESPONSES = Vendor(
     fields={
         "native": lambda wire: {
@@ -68,19 +91,43 @@ OPENAI_RESPONSES = Vendor(
             "tool_choice": {"type": "function", "name": wire.name},
         },
         "json_mode": lambda wire: {"text": {"format": dict(_JSON_OBJECT)}},
-    }
+    },
+    dialect=dialects.OPENAI,
 )
 ANTHROPIC = Vendor(
-    ("native", "tool", "text"), {"native": _anthropic_native, "tool": _anthropic_tool}, closes_objects=True
+    ("native", "tool", "text"),
+    {"native": _anthropic_native, "tool": _anthropic_tool},
+    dialects.ANTHROPIC,
+    closes_objects=True,
 )
-BEDROCK = Vendor(("native", "tool", "text"), closes_objects=True)
-GEMINI = Vendor(parses_arguments=True)
+BEDROCK = Vendor(
+    ("native", "tool", "text"), {"native": _bedrock_native}, dialects.BEDROCK, closes_objects=True
+)
+GEMINI = Vendor(
+    fields={
+        "native": lambda wire: {"generation_config": _GEMINI_JSON | {"response_json_schema": wire.native()}},
+        "tool": _gemini_tool,
+        "json_mode": lambda wire: {"generation_config": dict(_GEMINI_JSON)},
+    },
+    dialect=dialects.GEMINI,
+    parses_arguments=True,
+)
 OLLAMA = Vendor(
     fields={
-        "native": lambda wire: {"format": wire.response_format()["json_schema"]["schema"]},
+        "native": lambda wire: {"format": wire.native()},
         "tool": lambda wire: {"tools": [wire.tool()]},
         "json_mode": lambda wire: {"format": "json"},
     },
     hides_schema=True,
     parses_arguments=True,
+    context_size=4096,
 )
+
+
+def learnt(stock_route: Route | None, *, has_tools: bool) -> Vendor:
+    """For a client of which we know only the route of its own structured call."""
+    offered = {stock_route, "tool" if has_tools else None, "text"}
+    routes = tuple(route for route in Vendor.routes if route in offered)
+    return Vendor(
+        routes, dialect=dialects.OPENAI, rare_routes=() if stock_route in ("native", "tool") else ("tool",)
+    )

@@ -1,29 +1,26 @@
-"""A schema as providers take it: an object at the root, and strict only where that changes nothing."""
+"""A schema as providers take it: an object at the root, in the vendor's dialect, and strict if it can be."""
 
 import copy
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from shield_core._checks.contract import Contract
+from shield_core._providers.dialects import PLAIN, Dialect, beyond_strict_mode, describe
 from shield_core._schema.shape import DEFINITIONS, Node, Shape, declares_open_keys, listed
 
 WRAPPER_KEY = "value"
-STRICT_KEYWORDS = {
-    *("type", "properties", "required", "additionalProperties", "items", "enum", "const", "anyOf", "$ref"),
-    *("title", "description", "default", "pattern", "format", "minimum", "maximum", "exclusiveMinimum"),
-    *("exclusiveMaximum", "multipleOf", "minLength", "maxLength", "minItems", "maxItems", *DEFINITIONS),
-}
-STRICT_FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 _PATTERN_PART = re.compile(r"\[(?:[^\]\\]|\\.)*\]|\\.")
 
 
 @dataclass(frozen=True)
 class WireSchema:
     name: str
-    schema: Node
-    strict_schema: Node | None  # None where strict mode would distort the schema, or refuse it.
+    schema: Node  # For a tool.
+    native_schema: Node
+    is_strict: bool
     wrapped: bool  # The answer comes under WRAPPER_KEY.
     has_open_keys: bool  # A provider that closes every object would leave these empty.
 
@@ -31,10 +28,13 @@ class WireSchema:
     def description(self) -> str:
         return str(self.schema.get("description") or "Give the answer.")
 
+    def native(self) -> Node:
+        """A copy, since some clients edit it."""
+        return copy.deepcopy(self.native_schema)
+
     def response_format(self) -> dict[str, Any]:
-        """OpenAI's form, which most clients take. It is a copy, since some of them edit it."""
-        schema = copy.deepcopy(self.strict_schema or self.schema)
-        definition = {"name": self.name, "schema": schema, "strict": self.strict_schema is not None}
+        """OpenAI's form, which most clients take."""
+        definition = {"name": self.name, "schema": self.native(), "strict": self.is_strict}
         return {"type": "json_schema", "json_schema": definition}
 
     def is_named(self, tool_name: str) -> bool:
@@ -49,23 +49,52 @@ class WireSchema:
 
 
 @lru_cache(256)
-def wire_schema(contract: Contract) -> WireSchema:
-    return to_wire(contract.json_schema, contract.title)
+def wire_schema(contract: Contract, dialect: Dialect = PLAIN) -> WireSchema:
+    return to_wire(contract.json_schema, contract, dialect)
 
 
-def to_wire(json_schema: Node, title: str) -> WireSchema:
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", title)[:64].strip("_") or "Answer"
+def to_wire(json_schema: Node, contract: Contract, dialect: Dialect) -> WireSchema:
+    """`json_schema` is the contract's own, or that of some parts of it."""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", contract.title)[:64].strip("_") or "Answer"
     schema, wrapped = _with_object_root(copy.deepcopy(json_schema))
-    schema["title"] = name
-    nodes = Shape(schema).nodes
-    for node in nodes:
-        if isinstance(node.get("pattern"), str):
-            node["pattern"] = _PATTERN_PART.sub(_spell_out_digits, node["pattern"])
-        if "discriminator" in node and "oneOf" in node:  # The tags already exclude one another.
-            del node["discriminator"]
-            node["anyOf"] = node.pop("oneOf")
-    strict = _closed(copy.deepcopy(schema)) if all(map(_fits_strict_mode, nodes)) else None
-    return WireSchema(name, schema, strict, wrapped, any(map(is_open, nodes)))
+    schema = _reworded(_with_defs(schema) | {"title": name}, [_in_common_words])
+    native = _reworded(schema, dialect.native)
+    nodes = Shape(native).nodes
+    has_open_keys = any(map(is_open, Shape(schema).nodes))
+    is_strict = not has_open_keys and not any(
+        beyond_strict_mode(node) or unrequirable_fields(node, contract, dialect) for node in nodes
+    )
+    native = _reworded(native, [_close]) if is_strict else native
+    return WireSchema(name, _reworded(schema, dialect.tool), native, is_strict, wrapped, has_open_keys)
+
+
+def _reworded(schema: Node, changes: Iterable[Callable[[Node], None]]) -> Node:
+    schema = copy.deepcopy(schema)
+    for change in changes:
+        for node in Shape(schema).nodes:
+            change(node)
+    return schema
+
+
+def _in_common_words(node: Node) -> None:
+    if isinstance(node.get("pattern"), str):
+        node["pattern"] = _PATTERN_PART.sub(_spell_out_digits, node["pattern"])
+    if "discriminator" in node and "oneOf" in node:  # The tags already exclude one another.
+        del node["discriminator"]
+        node["anyOf"] = node.pop("oneOf")
+    if isinstance(node.get("const"), str):  # Some clients drop a constant, and with it a union's tag.
+        node |= {"type": "string", "enum": [node.pop("const")]}
+
+
+def _with_defs(schema: Node) -> Node:
+    """`definitions` under its newer name, which is the only one that some clients know."""
+    if "definitions" not in schema or schema["definitions"].keys() & schema.get("$defs", {}).keys():
+        return schema
+    for node in Shape(schema).nodes:
+        if isinstance(node.get("$ref"), str):
+            node["$ref"] = re.sub("^#/definitions/", "#/$defs/", node["$ref"])
+    schema["$defs"] = schema.get("$defs", {}) | schema.pop("definitions")
+    return schema
 
 
 def _with_object_root(schema: Node) -> tuple[Node, bool]:
@@ -98,26 +127,27 @@ def is_open(node: Node) -> bool:
     return is_untyped or is_bare_object or declares_open_keys(node)
 
 
-def optional_fields(node: Node) -> list[str]:
-    """Those that strict mode would change by requiring them: null does not mean "absent" in them."""
+def unrequirable_fields(node: Node, contract: Contract, dialect: Dialect) -> list[str]:
+    """The optional fields that strict mode must not require: a model would have no way to say "absent"."""
+
+    def can_be_required(field: Node) -> bool:
+        if dialect.requires_defaults:
+            return "default" in field or contract.defaults_optional_fields
+        return field.get("default", ...) is None and "anyOf" in field
+
     return [
         name
         for name, field in node.get("properties", {}).items()
         if name not in listed(node.get("required"))
-        and not (isinstance(field, dict) and field.get("default", ...) is None and "anyOf" in field)
+        and not (isinstance(field, dict) and can_be_required(field))
     ]
 
 
-def _fits_strict_mode(node: Node) -> bool:
-    is_supported = node.keys() <= STRICT_KEYWORDS and node.get("format", "date") in STRICT_FORMATS
-    return is_supported and not is_open(node) and not optional_fields(node)
-
-
-def _closed(schema: Node) -> Node:
-    for node in Shape(schema).nodes:
+def _close(node: Node) -> None:
+    if node.get("default") is None:
         node.pop("default", None)
-        if "properties" in node:
-            node |= {"required": list(node["properties"]), "additionalProperties": False}
-        if "$ref" in node and len(node) > 1:  # Strict mode allows nothing beside a $ref.
-            node["anyOf"] = [{"$ref": node.pop("$ref")}]
-    return schema
+    describe(node, ["default"])  # The model must now write it out.
+    if "properties" in node:
+        node |= {"required": list(node["properties"]), "additionalProperties": False}
+    if "$ref" in node and len(node) > 1:  # Strict mode allows nothing beside a $ref.
+        node["anyOf"] = [{"$ref": node.pop("$ref")}]

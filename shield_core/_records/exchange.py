@@ -17,6 +17,7 @@ class Finish(Enum):
     LIMIT = auto()
     CONTEXT_FULL = auto()
     INTERRUPTED = auto()  # The provider gave up, or disowns the reply.
+    INVALID = auto()  # The provider checked the reply itself, and answered with an error.
     REFUSAL = auto()
 
 
@@ -65,4 +66,5 @@ class Delta:
     text: str = ""
     arguments: str = ""
     calls: bool = False  # It holds some part of a tool call, if only the name.
+    thinks: bool = False  # It holds reasoning text.
     raw: Any = None  # The framework's own chunk.

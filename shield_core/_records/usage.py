@@ -7,6 +7,12 @@ from typing import Any, Self
 _INPUT = ("input_tokens", "prompt_tokens", "prompt_eval_count", "prompt_token_count", "inputTokens")
 _OUTPUT = ("output_tokens", "completion_tokens", "eval_count", "candidates_token_count", "outputTokens")
 _TOTAL = ("total_tokens", "total_token_count", "totalTokens")
+# Counts that a vendor leaves out of another, by the name under which it reports that other.
+_LEFT_OUT_OF = {
+    "input_tokens": ("cache_read_input_tokens", "cache_creation_input_tokens"),
+    "inputTokens": ("cacheReadInputTokens", "cacheWriteInputTokens"),
+    "candidates_token_count": ("thoughts_token_count",),
+}
 _COUNTED = {*_INPUT, *_OUTPUT, *_TOTAL}
 
 
@@ -31,6 +37,8 @@ class Usage:
         numbers = _summed({}, counts or {})
         if _COUNTED.isdisjoint(numbers):
             return cls(partial=True)
+        for name in _LEFT_OUT_OF.keys() & numbers.keys():
+            numbers[name] += sum(numbers.get(part, 0) for part in _LEFT_OUT_OF[name])
         spent_in, spent_out, total = (
             next((numbers[name] for name in names if name in numbers), 0)
             for names in (_INPUT, _OUTPUT, _TOTAL)

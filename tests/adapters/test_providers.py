@@ -34,7 +34,10 @@ def test_reask_after_an_invalid_reply(server, client, route):
         assert (usage.input_tokens, usage.output_tokens, usage.total_tokens) == (14, 6, 20), mode
         assert server.routes == [route, route]
         is_instructed = route in ("json_mode", "text")
-        is_hidden_by_server = route == "native" and not client.endswith(("anthropic", "gemini", "bedrock"))
+        shows_schema_itself = client.endswith(
+            ("anthropic", "gemini", "bedrock", "groq", "mistral", "openrouter")
+        )
+        is_hidden_by_server = route == "native" and not shows_schema_itself
         assert ("Schema:" in server.sent[0].text) == (is_instructed or is_hidden_by_server)
         assert ("Example" in server.sent[0].text) == is_instructed
         assert "/total: Input should be a valid integer" in server.sent[1].text

@@ -5,7 +5,7 @@ import jsonschema_rs
 import pytest
 
 from shield_core import ShieldRefusalError
-from shield_core._loop.routes import SECONDS_AFTER_SERVER_ERROR
+from shield_core._loop.lessons import DETOUR_SECONDS
 from tests.support import clients
 from tests.support.clients import BAD, GOOD, INVOICE
 from tests.support.server import Reject, Say, answer, found
@@ -25,18 +25,37 @@ def test_lesson_is_for_one_model_and_schema(server, ask):
     assert server.routes == ["native", "tool", "tool", "native", "tool", "native", "tool"]
 
 
-def test_lesson_from_a_server_error_expires(server, ask, monkeypatch):
-    server.script(Reject(500, "oops"), answer(GOOD))
-    ask(route="auto")
-    ask(route="auto")
+@pytest.mark.parametrize(
+    "chance",
+    [
+        "Acme billed 1,250.",
+        Reject(500, "oops"),
+        Reject(400, "Provider returned error"),
+        Reject(400, "Grammar compilation timed out."),
+    ],
+)
+def test_chance_event_must_repeat_and_then_expires(server, ask, monkeypatch, chance):
+    def first_route(*replies):
+        server.script(*replies, answer(GOOD))
+        assert ask(route="auto") == INVOICE
+        return server.routes[0]
+
+    assert [first_route(chance), first_route(), first_route(chance), first_route(chance)] == ["native"] * 4
+    assert first_route() != "native"
     now = time.monotonic
-    monkeypatch.setattr(time, "monotonic", lambda: now() + SECONDS_AFTER_SERVER_ERROR)
+    monkeypatch.setattr(time, "monotonic", lambda: now() + DETOUR_SECONDS)
+    assert first_route() == "native"
+
+
+def test_chance_event_does_not_undo_a_rejection(server, ask):
+    server.script(Reject(400), Reject(500, "oops"), answer(GOOD))
     ask(route="auto")
-    assert server.routes == ["native", "tool", "tool", "native"]
+    ask(route="auto")
+    assert server.routes == ["native", "tool", "text", "tool"]
 
 
 def test_first_error_is_raised_if_every_route_is_rejected(server, ask):
-    server.script(Reject(400, "the first"), Reject(400, "another"))
+    server.script(Reject(400, "the first bad schema"), Reject(400, "another bad schema"))
     with pytest.raises(Exception, match="the first"):
         ask(route="auto")
     server.script(GOOD)
@@ -62,14 +81,10 @@ def test_chosen_route_does_not_step_down(server, ask):
 
 
 @pytest.mark.parametrize("ignoring", ["Acme billed 1,250.", '```json\n{"company": "Acme"}\n```'])
-def test_ignored_route_is_noticed_once(server, ask, ignoring):
-    server.script(
-        lambda body: (
-            GOOD if ("Schema:" in body.text and "Example" in body.text) or len(body.turns) > 2 else ignoring
-        )
-    )
-    assert ask(route="auto") == ask(route="auto") == INVOICE
-    assert len(server.sent) == 3
+def test_ignored_route_is_learnt_the_second_time(server, ask, ignoring):
+    server.script(lambda body: GOOD if "Example" in body.text or len(body.turns) > 2 else ignoring)
+    assert [ask(route="auto") for _ in range(3)] == [INVOICE] * 3
+    assert len(server.sent) == 5
 
 
 def test_prose_on_every_route_is_no_json(server, ask):

@@ -1,17 +1,12 @@
 """The real clients, pointed at a loopback server, and one way to call either framework."""
 
 import asyncio
+import os
+from copy import deepcopy
+from importlib.util import find_spec
+from pkgutil import resolve_name
 
-from langchain_anthropic import ChatAnthropic
-from langchain_aws import ChatBedrockConverse
 from langchain_core.runnables import Runnable
-from langchain_google_genai import ChatGoogleGenerativeAI
-from langchain_ollama import ChatOllama
-from langchain_openai import ChatOpenAI
-from llama_index.llms.anthropic import Anthropic
-from llama_index.llms.ollama import Ollama
-from llama_index.llms.openai import OpenAI, OpenAIResponses
-from llama_index.llms.openai_like import OpenAILike
 from pydantic import BaseModel
 
 from langchain_shield import RunnableWithRepair
@@ -30,43 +25,90 @@ CUT = '{"vendor": "Acme", "total": 12'
 PROMPT = "Acme billed us 1,250."
 MODES = ["sync", "async", "stream", "astream"]
 
-_COMMON = {"api_key": "key", "max_retries": 0, "temperature": 0.5}
+# Unless told not to, LiteLLM fetches these files as it is imported, and reads a .env file.
+for _file in ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "BLOG_POSTS", "AUTOROUTER_PRESETS"):
+    os.environ[f"LITELLM_LOCAL_{_file}"] = "True"
+os.environ |= {"LITELLM_MODE": "PRODUCTION", "HF_HUB_OFFLINE": "1"}
+
+
+def _client(path, url="base_url", limit="max_tokens", **settings):
+    """A function from a URL and a limit to a client. Its package is slow to import, so that waits."""
+
+    def build(address, tokens, **more):
+        given = _nested(url, address) | _nested(limit, tokens)
+        return resolve_name(path)(**{"temperature": 0.5, **given, **deepcopy(settings), **more})
+
+    return build
+
+
+def _nested(path, value):
+    name, _, rest = path.partition(".")
+    return {name: _nested(rest, value) if rest else value}
+
+
+_KEY = {"api_key": "key", "max_retries": 0}
+_ONE_TRY = {"api_key": "key", "max_retries": 1}  # These clients count tries.
 _CLAUDE = "claude-sonnet-4-5"
+_AWS = {
+    "model": f"anthropic.{_CLAUDE}-20250929-v1:0",
+    "region_name": "us-east-1",
+    "aws_access_key_id": "id",
+    "aws_secret_access_key": "key",
+}
+_CHATS = {"is_chat_model": True, "is_function_calling_model": True}
+_LI = "llama_index.llms"
 CLIENTS = {
-    "lc-openai": lambda url, n: ChatOpenAI(model="m", base_url=url, max_tokens=n, **_COMMON),
-    "lc-responses": lambda url, n: ChatOpenAI(
-        model="m", base_url=url, max_tokens=n, use_responses_api=True, **_COMMON
+    "lc-openai": _client("langchain_openai:ChatOpenAI", model="m", **_KEY),
+    "lc-responses": _client("langchain_openai:ChatOpenAI", model="m", use_responses_api=True, **_KEY),
+    "lc-anthropic": _client("langchain_anthropic:ChatAnthropic", model=_CLAUDE, **_KEY),
+    "lc-gemini": _client(
+        "langchain_google_genai:ChatGoogleGenerativeAI",
+        limit="max_output_tokens",
+        model="gemini-custom",
+        **_KEY,
     ),
-    "lc-anthropic": lambda url, n: ChatAnthropic(model=_CLAUDE, base_url=url, max_tokens=n, **_COMMON),
-    "lc-gemini": lambda url, n: ChatGoogleGenerativeAI(
-        model="gemini-custom", base_url=url, max_output_tokens=n, **_COMMON
+    "lc-bedrock": _client("langchain_aws:ChatBedrockConverse", "endpoint_url", max_retries=0, **_AWS),
+    "lc-ollama": _client("langchain_ollama:ChatOllama", limit="num_predict", model="m"),
+    "lc-groq": _client("langchain_groq:ChatGroq", model="m", **_KEY),
+    "lc-mistral": _client("langchain_mistralai:ChatMistralAI", model="m", **_ONE_TRY),
+    "lc-openrouter": _client("langchain_openrouter:ChatOpenRouter", model="m", **_KEY),
+    "lc-litellm": _client(
+        "langchain_litellm:ChatLiteLLM",
+        "api_base",
+        model="openai/gpt-4o",
+        model_kwargs={"max_retries": 0},
+        **_ONE_TRY,
     ),
-    "lc-bedrock": lambda url, n: ChatBedrockConverse(
-        model=f"anthropic.{_CLAUDE}-20250929-v1:0",
-        endpoint_url=url,
-        region_name="us-east-1",
-        aws_access_key_id="id",
-        aws_secret_access_key="key",
-        max_tokens=n,
-        temperature=0.5,
+    "li-openai": _client(f"{_LI}.openai:OpenAI", "api_base", model="gpt-4o", **_KEY),
+    "li-responses": _client(
+        f"{_LI}.openai:OpenAIResponses", "api_base", "max_output_tokens", model="gpt-4o", **_KEY
     ),
-    "lc-ollama": lambda url, n: ChatOllama(model="m", base_url=url, num_predict=n, temperature=0.5),
-    "li-openai": lambda url, n: OpenAI(model="gpt-4o", api_base=url, max_tokens=n, **_COMMON),
-    "li-responses": lambda url, n: OpenAIResponses(
-        model="gpt-4o", api_base=url, max_output_tokens=n, **_COMMON
+    "li-openai-like": _client(f"{_LI}.openai_like:OpenAILike", "api_base", model="m", **_CHATS, **_KEY),
+    "li-anthropic": _client(f"{_LI}.anthropic:Anthropic", model=_CLAUDE, **_KEY),
+    "li-ollama": _client(
+        f"{_LI}.ollama:Ollama", limit="additional_kwargs.num_predict", model="m", context_window=2048
     ),
-    "li-openai-like": lambda url, n: OpenAILike(
-        model="m", api_base=url, max_tokens=n, is_chat_model=True, is_function_calling_model=True, **_COMMON
-    ),
-    "li-anthropic": lambda url, n: Anthropic(model=_CLAUDE, base_url=url, max_tokens=n, **_COMMON),
-    "li-ollama": lambda url, n: Ollama(
-        model="m", base_url=url, context_window=2048, temperature=0.5, additional_kwargs={"num_predict": n}
+    "li-bedrock": _client(f"{_LI}.bedrock_converse:BedrockConverse", "endpoint_url", max_retries=1, **_AWS),
+    "li-litellm": _client(
+        f"{_LI}.litellm:LiteLLM",
+        "api_base",
+        model="openai/gpt-4o",
+        additional_kwargs={"max_retries": 0},
+        **_ONE_TRY,
     ),
 }
+if find_spec(f"{_LI}.google_genai"):  # It needs an older SDK than LangChain's client, so CI runs it apart.
+    CLIENTS["li-gemini"] = _client(
+        f"{_LI}.google_genai:GoogleGenAI",
+        "http_options.base_url",
+        model="gemini-custom",
+        context_window=2048,
+        **_KEY,
+    )
 
 
-def connect(name, server, limit=100):
-    return CLIENTS[name](server.url, limit)
+def connect(name, server, limit=100, **settings):
+    return CLIENTS[name](server.url, limit, **settings)
 
 
 def wrap(model, schema=Invoice, **options):

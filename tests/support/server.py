@@ -94,7 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
             for index, call in enumerate(say.calls)
         ]
         write = next(write for path, write in BY_PATH.items() if path in self.path)
-        answer = write(say, calls, body | {"stream": streams})
+        answer = write(say, calls, body | {"stream": streams, "agent": self.headers["User-Agent"]})
         return self.send_stream(answer, say) if streams else self.send_json(200, answer)
 
     def send_json(self, status, data):

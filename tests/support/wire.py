@@ -39,7 +39,7 @@ def openai_chat(say, calls, body):
         "completion_tokens": say.usage[1],
         "total_tokens": sum(say.usage),
     }
-    head = {"id": "c1", "created": 1, "model": "m"}
+    head = {"id": "c1", "created": 1, "model": "m", "system_fingerprint": "fp"}
     tool_calls = [
         {"id": id, "type": "function", "function": {"name": name, "arguments": text}}
         for id, name, text in calls
@@ -76,6 +76,10 @@ def openai_chat(say, calls, body):
     events = [head | {"choices": [choice]} for choice in choices]
     if usage and body.get("stream_options", {}).get("include_usage"):
         events.append(head | {"choices": [], "usage": usage})
+    elif usage and reason and body["agent"].startswith(("Groq", "AsyncGroq")):
+        events[-1] |= {"x_groq": {"usage": usage}}
+    elif usage and reason and body["agent"].startswith("python-httpx"):  # Mistral reports it unasked.
+        events[-1] |= {"usage": usage}
     return [*sse(events), b"data: [DONE]\n\n"]
 
 

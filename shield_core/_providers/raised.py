@@ -1,0 +1,77 @@
+"""Replies that reach us as exceptions, and errors that reach a client as replies."""
+
+import re
+from collections.abc import Iterator, Sequence
+from traceback import walk_tb
+from typing import Any
+
+from shield_core._providers.bodies import at, finish_reason_in, first, usage_in
+from shield_core._providers.complaints import Complaint, GatewayError, error_in
+from shield_core._providers.finish import classify
+from shield_core._records.exchange import Finish, Reply
+
+_RAISED_FOR = {"LengthFinishReasonError": "length", "ContentFilterFinishReasonError": "content_filter"}
+_RESPONSE_CLASSES = (
+    "ChatCompletion",
+    "Completion",
+    "Response",
+    "Message",
+    "BetaMessage",
+    "GenerateContentResponse",
+)
+_ENDED_EARLY = re.compile(r"Response (?:was terminated early|has no candidates)")
+_LIMIT_REACHED = re.compile(
+    r"""  (?: max \w* .(?: \w+ . )? tokens | (?: output | token ) .limit ) .{0,40}
+          \b (?: reached | hit | exhausted ) \b
+        | \b (?: reached | reaching | hit | ran.out.of ) \b .{0,30}
+          (?: max \w* .(?: \w+ . )? tokens | (?: output | token ) .limit | output.tokens )""",
+    re.VERBOSE | re.IGNORECASE,
+)
+
+
+def reply_in(error: Exception) -> Reply | None:
+    """The reply that an exception stands for, if the model did answer."""
+    if reason := _RAISED_FOR.get(type(error).__name__):  # OpenAI's SDK, when a response format is set.
+        text = at(error, "completion.choices.0.message.content") or ""
+        return Reply(text, reason, usage=usage_in(at(error, "completion.usage")))
+    complaint = Complaint.of(error)
+    return _reported(complaint) or _tripped_over(error)
+
+
+def _reported(complaint: Complaint) -> Reply | None:
+    """OpenAI answers 400 for some cut replies, and Groq for any that fails its own check."""
+    written, code = complaint.body.get("failed_generation"), complaint.body.get("code")
+    text = written if isinstance(written, str) else ""
+    if _LIMIT_REACHED.match(text) or (complaint.status == 400 and _LIMIT_REACHED.search(complaint.words)):
+        return Reply("", "length")
+    if classify(code) is Finish.INVALID:
+        return Reply(text, code)
+    return Reply(text, "failed_generation") if text else None
+
+
+def _tripped_over(error: Exception) -> Reply | None:
+    for body in _responses_being_read(error):
+        if isinstance(error, TypeError) and at(body, "stop_reason") and at(body, "content") is None:
+            return Reply("", finish_reason_in(body), usage=usage_in(at(body, "usage")))
+        if _ENDED_EARLY.match(str(error)) and (reason := finish_reason_in(body)):  # LlamaIndex's Gemini.
+            parts = at(body, "candidates.0.content.parts") or ()
+            text = "".join(part.text or "" for part in parts if not part.thought)
+            return Reply(text, reason, usage=usage_in(at(body, "usage_metadata")))
+    return None
+
+
+def raise_hidden_error(error: Exception | None, http_responses: Sequence[Any] = ()) -> None:
+    """A gateway may send its error with HTTP 200. A client then finds an empty stream, or trips."""
+    whole_bodies = [at(response, "_content") for response in http_responses[-1:] if response.is_success]
+    for body in (*whole_bodies, *(_responses_being_read(error) if error else ())):
+        said = error_in(body)
+        if said and not first(body, "choices", "output") and str(said.get("message")) not in str(error):
+            raise GatewayError(said) from error
+
+
+def _responses_being_read(error: Exception) -> Iterator[Any]:
+    """A client that trips over a response attaches nothing to its exception, but its frames still hold it."""
+    for frame, _ in reversed(list(walk_tb(error.__traceback__))):
+        for value in frame.f_locals.values():
+            if type(value).__name__ in _RESPONSE_CLASSES:
+                yield value
