@@ -1,10 +1,14 @@
-"""What each parser makes of tests/cases/replies.jsonl: uv run python -m benchmarks.hard_replies
+"""What each parser makes of files of hard replies: uv run python -m benchmarks.hard_replies [FILE ...]
 
-The expected outcomes are model-labelled. A peer's value counts only if it then fits the schema.
+The default is the files in tests/cases, which show the format. Their expected outcomes are
+model-labelled. A peer's value counts only if it then fits the schema.
 """
 
 import json
+import logging
+import sys
 from collections import Counter
+from pathlib import Path
 
 import json_repair
 import jsonschema
@@ -13,7 +17,7 @@ from langchain_core.output_parsers import JsonOutputParser
 from llama_index.core.output_parsers.utils import extract_json_str
 
 from shield_core import validate_and_repair
-from tests.reading.test_cases import CASES
+from tests.reading.test_cases import FILES
 
 
 def shield(case):
@@ -36,15 +40,34 @@ PARSERS = {
 }
 
 
-def outcome(parse, case):
+def parsed(parse, case):
+    """A list with the parser's value, or an empty one if it gave none that fits the schema."""
     try:
         value = parse(case)
-        jsonschema.validate(value, case["schema"])
+        jsonschema.Draft202012Validator(case["schema"]).validate(value)
     except Exception:  # Every parser fails in its own way.
-        return "error"
-    return "right" if ("value", value) in case["expect"].items() else "wrong"
+        return []
+    return [value]
 
 
-for name, parse in PARSERS.items():
-    counts = Counter(outcome(parse, case) for case in CASES)
-    print(f"{name:<14} {counts['right']:3} right {counts['wrong']:3} wrong {counts['error']:3} errors")
+def outcome(parse, case):
+    for value in parsed(parse, case):
+        return "right" if ("value", value) in case["expect"].items() else "wrong"
+    return "error"
+
+
+def main():
+    logging.disable()
+    for file in [Path(name) for name in sys.argv[1:]] or FILES:
+        cases = [json.loads(line) for line in file.read_text("utf-8").split("\n") if line]
+        unreadable = sum("value" not in case["expect"] for case in cases)
+        print(f"{file.name}: {len(cases)} replies, of which {unreadable} hold no value that can be read")
+        for name, parse in PARSERS.items():
+            counts = Counter(outcome(parse, case) for case in cases)
+            print(
+                f"  {name:<14} {counts['right']:3} right {counts['wrong']:3} wrong {counts['error']:3} errors"
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -57,6 +57,14 @@ AWKWARD = {
     "stray closers": lambda n: '{"a": 1} x' * n + "] " * n,
     "trailing commas": lambda n: "[" + "[1,]," * n + "]",
     "invalid items": lambda n: '{"lines": [' + "{}," * n + "{}]}",
+    "raw LaTeX": lambda n: '["' + "\\(x \\to \\frac{1}{2}\\)\\n" * n + '"]',
+    "paths": lambda n: '["' + "a\\tb" * n + '", "a' + "\\q" * n + '"]',
+    "tokens in a string": lambda n: '["' + "a <|end|> `b <x> " * n + 'and so on"]',
+    "comments": lambda n: '{"a": 1' + " /* b */" * n + ', "c": 2' + " /* d */" * n + "}",
+    "turn markers": lambda n: "<|user|>a<|assistant|>{}<|end|>" * n,
+    "open calls": lambda n: "f(a=[1, " * n,
+    "call tags": lambda n: "<function=f><parameter=a>1</function>" * n,
+    "objects in a row": lambda n: '{"a": 1}\n' * n,
     "blank space": lambda n: '{"a": 1}' + " " * n + "x" + "}" * n,
 }
 
@@ -98,18 +106,18 @@ def ratios():
     assert all(reading(text)().valid for text in (clean, fenced, comma))
     stock = PydanticOutputParser(pydantic_object=Invoice)
     alone = seconds(lambda: Invoice.model_validate_json(clean))
-    yield "clean 10 KB: ours / model_validate_json", seconds(reading(clean)) / alone, (0, 3)
+    yield "clean 10 KB: ours / model_validate_json", seconds(reading(clean)) / alone, (0, 2.5)
     theirs = seconds(lambda: stock.parse(fenced))
     yield "fenced, with prose: LangChain's parser / ours", theirs / seconds(reading(fenced)), (10, None)
     theirs = seconds(lambda: Invoice.model_validate(json_repair.loads(comma)))
-    yield "trailing comma: json-repair and validation / ours", theirs / seconds(reading(comma)), (2, None)
+    yield "trailing comma: json-repair and validation / ours", theirs / seconds(reading(comma)), (5, None)
 
     parser = ShieldOutputParser(Invoice, partials=True)
     ours = seconds(streaming(parser, 25_000))
     yield (
         "25 KB stream: JsonOutputParser / ours",
         seconds(streaming(JsonOutputParser(), 25_000)) / ours,
-        (30, None),
+        (100, None),
     )
     yield "stream, ten times the size: time", seconds(streaming(parser, 250_000)) / ours, (0, 20)
     memory = peak_bytes(streaming(parser, 250_000)) / peak_bytes(streaming(parser, 25_000))

@@ -50,6 +50,7 @@ _WHOLE_PATH = re.compile(
     re.VERBOSE,
 )
 _NAME = r"\\[bfnrt][a-z_][\w-]*+"  # A folder or a file whose first letter makes an escape.
+_COMMON_FOLDER = r"(?:temp|tmp|tests?|tools|new|notes|node_modules)(?![a-z])"
 _SECOND_READING = re.compile(
     rf"""
     # No text holds these control characters next to a word.
@@ -58,7 +59,7 @@ _SECOND_READING = re.compile(
     # A drive. In a sentence, "C:" before a new line is more often a label, as in "vitamin C:".
     | (?<![^\W_]) [A-Zc-z]: \\[bfr][\w.-]
     | (?<![^\W_]) [C-Zc-z]: \\t[a-z]
-    | (?<![^\W_]) [C-Zc-z]: (?: {_NAME} (?: \\[bfrt] | \0 | {_EXTENSION}\b ) | \\n(?:ew|otes)\b )
+    | (?<![^\W_]) [C-Zc-z]: {_NAME} (?: \\[bfrt] | \0 | {_EXTENSION}\b )
     | (?<![^"'`=]) [C-PR-Zc-f]: {_NAME} (?: \\ | \Z | ["'`] )
 
     # A path that begins with doubled backslashes and goes on without.
@@ -66,11 +67,13 @@ _SECOND_READING = re.compile(
 
     # A relative path.
     | \A (?: \.\.? | ~ | %\w++% ) {_NAME}
-    | \A (?: [\w-]++ ) (?: {_NAME} )++ {_EXTENSION} \Z
+    | (?<=[\w:]) \\{_COMMON_FOLDER}
+    | \A [\w/-]++ (?: {_NAME} )++ {_EXTENSION} \Z
     | (?<![^\s"'`(]) [\w-]++ (?: {_NAME} ){{2,}}+ {_EXTENSION} (?![\w(])
 
-    # A command where a formula would have one: first, after an operator, or last in an equation.
+    # A command where a formula would have one: first, after an operator, between variables, or last.
     | (?<![^ =(+*/^_{{-]) \\{POSSIBLE_COMMAND} (?![ ]++[a-z]{{3}})
+    | (?<=\b\w) \\{POSSIBLE_COMMAND} [ ]\w\b
     | \A [^=]*+ = .* \\{POSSIBLE_COMMAND} \Z
     | \\ (?: neq | tau ) (?![A-Za-z])
     """,
@@ -78,8 +81,8 @@ _SECOND_READING = re.compile(
 )
 _WORTH_A_LOOK = re.compile(
     rf"""
-    \\ (?: [bf] | r[a-z] | (?<=:\\)r | {SURE_COMMAND} | {POSSIBLE_COMMAND}
-         | [nt][a-z_][\w-]*+ (?: \\ | " | {_EXTENSION} | (?<=\\new) | (?<=\\notes) )
+    \\ (?: [bf] | r[a-z] | (?<=:\\)r | {SURE_COMMAND} | {POSSIBLE_COMMAND} | {_COMMON_FOLDER}
+         | [nt][a-z_][\w-]*+ (?: \\ | " | {_EXTENSION} )
          | (?<=:\\) [nt][a-z]
        )
     """,
@@ -135,6 +138,7 @@ class _Unescaped:
         self.masked = masked
         self.is_latex = latex.is_latex(masked)
         self.in_math = latex.backslashes_in_math(masked)
+        self.has_white_space = bool(re.search(r"\\[nrt](?![a-z])", masked))
         self.has_environment = r"\begin{" in masked
         self.escapes_some_commands = bool(re.search(r"\0\0(?:[A-Za-z]{3}|\()", masked))
 
@@ -169,14 +173,18 @@ class _Unescaped:
             return _Meaning.UNCLEAR
         if written == r"\"" or len(written) > 2:
             return _Meaning.ESCAPE
-        if written not in (r"\n", r"\r", r"\t") or _SURE_COMMAND.match(self.masked, start):
+        if written not in _CODES or _SURE_COMMAND.match(self.masked, start):
             return _Meaning.ITSELF
+        if written in (r"\b", r"\f"):  # Beside other control escapes, these may be real too.
+            is_command = self.is_latex and start in self.in_math
+            return _Meaning.ITSELF if is_command or not self.has_white_space else _Meaning.UNCLEAR
         return self.meaning_of_white_space(start)
 
     def meaning_of_pair(self, end: int) -> _Meaning:
         """Two backslashes end a row of a LaTeX table, or are one that the writer did escape."""
         begins_command = self.masked[end : end + 1].isalpha() or self.masked.startswith(tuple("()[]{}"), end)
-        if self.has_environment and not self.escapes_some_commands:
+        may_end_row = self.has_environment or (self.is_latex and self.masked[end : end + 1].isspace())
+        if may_end_row and not self.escapes_some_commands:
             return _Meaning.ITSELF
         if self.is_latex and begins_command and self.escapes_some_commands and not self.has_environment:
             return _Meaning.ESCAPE
@@ -192,7 +200,7 @@ class _Unescaped:
             return _Meaning.UNCLEAR
         is_newline, is_inline = self.masked[start + 1] == "n", self.in_math.get(start) == "inline"
         if _POSSIBLE_COMMAND.match(self.masked, start):
-            may_begin_line = self.masked.endswith((".", ":", ",", r"\n", r"\t", "\n"), 0, start)
+            may_begin_line = self.masked.endswith((".", ":", ",", r"\n", r"\t"), 0, start)
             has_no_other_reading = is_inline or not is_newline or self.masked.startswith(r"\neq ", start)
             return _Meaning.ITSELF if has_no_other_reading and not may_begin_line else _Meaning.UNCLEAR
         may_be_command = len(letters[0]) > 1 and (is_inline or self.masked.startswith("{", letters.end()))

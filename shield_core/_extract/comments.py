@@ -22,6 +22,7 @@ from shield_core._extract.grammar import (
 INCOMPLETE = "Part of the value may be left out. Write all of it, with no comments and no '...'."
 
 _SIGN = r"(?:\#|//|/\*)"
+_PLAINLY_A_COMMENT = re.compile(rf'{_SIGN}\s|/\*[^"]*\*/')
 _ADMITS_A_GAP = re.compile(rf"{ELLIPSIS}|\b(?:omitted|truncated)\b", re.IGNORECASE)
 _BRACED = re.compile(r"\{[^{}]*+\}")
 _HOLDS_MEMBER = re.compile(
@@ -42,7 +43,7 @@ _DIVISION = re.compile(
     """,
     re.VERBOSE,
 )
-_QUOTATION = re.compile(r"""(?<![A-Za-z0-9#/])(["'])(?![\s,])[^"'\n]*+(?<!\s)\1""")
+_QUOTATION = re.compile(r"""(?<![A-Za-z0-9#/])(["'])(?![\s,])[^"'\n]++(?<!\s)\1""")
 _COMMENT_ON_THE_LINE = re.compile(rf"{INDENT},?{INDENT}(?:```{INDENT})?{COMMENT}")
 _COMMENT_BELOW = re.compile(r"[\s,]*+(?://|/\*)")
 _COMMENT_ABOVE = re.compile(r"(?:^\s*+//.*+|\*/)\s*+\Z", re.MULTILINE)
@@ -51,14 +52,17 @@ _COMMENT_ABOVE = re.compile(r"(?:^\s*+//.*+|\*/)\s*+\Z", re.MULTILINE)
 def continues_value(comment: re.Match[str], value_end: int) -> bool:
     """Whether what looks like a comment may be the rest of the value that ends at `value_end`."""
     text, last = comment.string, comment.string[value_end - 1]
-    is_glued = comment.start() == value_end and not re.match(rf"{_SIGN}\s|/\*", comment[0])
+    is_glued = comment.start() == value_end and not _PLAINLY_A_COMMENT.match(comment[0])
     if last.isdigit():
         return is_glued or bool(_DIVISION.match(comment[0]))
     if last not in QUOTES or "\n" in text[value_end : comment.start()]:
         return False
-    # A quote that opens no quotation, and that could end a string, may be where this string really ends.
-    unpaired = _QUOTATION.sub("", comment[0])
-    return is_glued or bool(re.search(rf"{last}\s*+(?:[,\]}}]|\Z)", unpaired))
+    # The string may really end at a quote in the comment. That is ruled out only if the quote closes a
+    # quotation there, the string's own last quote cannot open one, and no comma comes after.
+    may_open_quotation = text[value_end - 2] in " (`"
+    rest = comment[0] if may_open_quotation else _QUOTATION.sub("", comment[0])
+    has_other_end = re.search(rf"{last}\s*+(?:[,\]}}]|\Z)", rest) or comment[0].rstrip().endswith(f"{last},")
+    return is_glued or bool(has_other_end)
 
 
 def is_remark(comment: re.Match[str], token_end: int, scalar_end: int | None) -> bool:
@@ -76,8 +80,10 @@ def is_remark(comment: re.Match[str], token_end: int, scalar_end: int | None) ->
         return False
     if previous in ",，":
         return not (_CLOSER_AHEAD.match(text, comment.end()) or _LIST_AHEAD.match(text, comment.end()))
-    has_swallowed_closer = "}" in _BRACED.sub("", comment[0]) or comment.end() == len(text)
-    return bool(_CLOSER_AHEAD.match(text, comment.end())) or not (has_swallowed_closer and "," in comment[0])
+    if _CLOSER_AHEAD.match(text, comment.end()):
+        return True
+    # The object is still open, so its end may be inside the comment.
+    return "}" not in _BRACED.sub("", comment[0]) and comment.end() < len(text)
 
 
 def is_on_the_line(text: str, position: int) -> bool:

@@ -52,6 +52,7 @@ _IN_OPEN_BRACKET = re.compile(
     re.VERBOSE,
 )
 _GOES_ON = re.compile(rf"[\s,(]*+(?:{FENCE}[\s(]*+)?(?:{ELLIPSIS}|(?:and|\+) ?\d++ more)")
+_ELLIPSIS_ABOVE = re.compile(rf"^{INDENT}{ELLIPSIS}[\s,]*+\Z", re.MULTILINE)
 
 
 def fragment() -> Unreadable:
@@ -75,7 +76,8 @@ def runs_on(text: str, end: int) -> bool:
 
 def list_goes_on(text: str, end: int, lead: str) -> bool:
     """Whether an ellipsis or a comment stands beside a list, where more of its items could."""
-    return bool(_GOES_ON.match(text, end)) or comments.is_next_to(text, end, lead)
+    has_ellipsis = _GOES_ON.match(text, end) or _ELLIPSIS_ABOVE.search(lead)
+    return bool(has_ellipsis) or comments.is_next_to(text, end, lead)
 
 
 def end_of_broken(text: str, position: int, still_open: list[str]) -> int:

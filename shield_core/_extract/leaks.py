@@ -6,7 +6,7 @@ Strings are examined as they are spelled, so a writer who means such a thing can
 import re
 from collections.abc import Iterator
 
-from shield_core._extract.grammar import LETTER
+from shield_core._extract.grammar import LETTER, UNSPACED
 from shield_core._extract.markers import SPECIAL_TOKEN
 
 TOKEN_ADVICE = (
@@ -23,11 +23,11 @@ _PAIRED_NAMES = {"parameter", "invoke", "function", "function_calls", "tool_call
 _TAG = re.compile(r"<(?P<slash>/?)(?:\w++:)?(?P<name>[\w-]++)(?:[ =][^<>]{0,200}+)?(?<!/)>")
 _TOKEN = re.compile(
     rf"""
-      (?!</s>) {SPECIAL_TOKEN}
+      (?!</?s>) {SPECIAL_TOKEN}
     | <\|\\"\|> | <escape> | <ctrl\d++>        # what some models write for a quote
     | </?[|｜]DSML[|｜][^<>]*+>
     | </?arg_(?:key|value)>
-    | \[ (?: TOOL_CALLS | ARGS | /?INST ) \]
+    | \[ (?: TOOL_CALLS | /?INST ) \]
     """,
     re.VERBOSE,
 )
@@ -36,19 +36,18 @@ _ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|.)")
 _NUL_AT_LETTER = re.compile(
     rf"(?P<before>{LETTER})?(?:\\u0000)++(?P<after>{LETTER})?|{_ESCAPE.pattern}",
 )
-_UNSPACED = r"[\u0e00-\u0eff\u3000-\u9fff\uac00-\ud7af]"  # Scripts in which a word may touch the next.
-_BEFORE_A_WORD = re.compile(rf"""(?:[ ("'“‘«„「（：，/]|{_UNSPACED})\Z""")
-_AFTER_A_WORD = re.compile(rf"""[ )'”’»“」）.,;:!?，：/]|\\"|{_UNSPACED}""")
+_BEFORE_A_WORD = re.compile(rf"""(?:[ ("'“‘«„「（：，/]|{UNSPACED})\Z""")
+_AFTER_A_WORD = re.compile(rf"""[ )'”’»“」）.,;:!?，：/]|\\"|{UNSPACED}""")
 _SENTENCE_END = re.compile(r"[.!?。！？] *+\Z")
-_SPOKEN_WORD = re.compile(rf"{_UNSPACED}{{2}}|{LETTER}++")
+_SPOKEN_WORD = re.compile(rf"{UNSPACED}{{2}}|{LETTER}++")
 _WORDS_IN_A_SENTENCE = 3
 
 
 def may_hold_leak(json_text: str) -> bool:
     """A quick look. False if no string in the text can hold one."""
     has_tag = "<" in json_text and ">" in json_text
-    has_capitals = "S" in json_text and ("S]" in json_text or "INST]" in json_text)
-    return has_tag or has_capitals or ("\\" in json_text and r"\u0000" in json_text)
+    has_bracketed = "[TOOL_CALLS]" in json_text or "INST]" in json_text
+    return has_tag or has_bracketed or ("\\" in json_text and r"\u0000" in json_text)
 
 
 def advice_on(body: str, key: str) -> str | None:

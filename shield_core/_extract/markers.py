@@ -3,9 +3,9 @@
 import re
 
 SPECIAL_TOKEN = r"""(?x:
-      <[|｜] /? [^\W\d] [^<>\s]{1,40} (?<=[|｜]) >      # <|im_end|>
+      <[|｜] /? [^\W\d] [^<>\s]{2,40} (?<=[|｜]) >      # <|im_end|>
     | <\|[a-z_]++> | <[a-z_]++\|>                      # <|turn> and <turn|>
-    | </s> | <(?:start|end)_of_turn> | <[be]os>
+    | </?s> | <(?:start|end)_of_turn> | <[be]os> | \[gMASK\]<sop>
 )"""
 
 _REASONING = r"""(?x:
@@ -46,6 +46,7 @@ END_OF_TURN = r"""(?x:
                | end[_▁]of[_▁] (?: text | turn | turn_token | sentence ) ) [|｜]>
     | </s> | <end_of_turn> | <turn\|> | <eos>
 )"""
+END_OF_CHANNEL = "<|end|>"  # In gpt-oss. In other models it ends the turn.
 
 # Around all that is not the answer, whether it is reasoning or a prompt.
 OPENER = rf"{REASONING_OPENER}|{OTHERS_TURN}"

@@ -30,7 +30,7 @@ OPENER = rf"""(?x:
     | (?<=\s) to=(?=functions\.)
 )"""
 # An argument's tag, met outside any call that we know.
-STRAY_ARGUMENT = rf"<{_PREFIX}(?:parameter(?:=|\s++name=)|arg_key>|arg_value>)"
+STRAY_ARGUMENT = rf"<{_PREFIX}(?:parameter(?:=|\s++name=)|arg_key>|arg_value>|tool_name>)"
 # The parenthesis of a Python call, as opposed to one of prose.
 PARENTHESIS = r"""(?x:
     (?<=\w) \( (?= \s*+ (?: \w++ \s*+ =(?!=) | ["'][^{\[] | [\w.-]++ , | \) ) )

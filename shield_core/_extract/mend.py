@@ -29,7 +29,7 @@ from shield_core._extract.strings import read_literal
 from shield_core._records.verdict import FailureKind, Repair, Unreadable
 
 _SPACE = re.compile(SPACE)
-_STRING = re.compile(STRING)
+_STRING = re.compile(rf"{STRING}(?!\w)")
 _FILLER = re.compile(rf"(?P<blank>{BLANK}++)|{grammar.COMMENT}")
 _CLOSER_AHEAD = re.compile(rf"{GAP}[\]}}]")
 _KEY_AHEAD = re.compile(QUOTED_KEY)

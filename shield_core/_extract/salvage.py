@@ -9,7 +9,7 @@ import json
 import re
 from typing import Any
 
-from shield_core._extract.grammar import BLANK, LETTER, NUMBER, PYTHON_WORDS, QUOTED_KEY, SPACE
+from shield_core._extract.grammar import BLANK, LETTER, NUMBER, PYTHON_WORDS, QUOTED_KEY, SPACE, UNSPACED
 from shield_core._extract.strings import read_literal
 from shield_core._records.verdict import Repair
 
@@ -31,12 +31,11 @@ _WORD = re.compile(rf"{NUMBER}|true|false|null|True|False|None")
 _FORCES_CLOSER = {"]": re.compile(rf",{SPACE}{QUOTED_KEY}|\}}"), "}": re.compile(rf",{SPACE}\{{|\]")}
 _BARE = {quote: re.compile(rf"(\\.)|{quote}", re.DOTALL) for quote in "\"'"}
 _QUOTATION = re.compile(
-    r"""
-      (?<![A-Za-z0-9]) " (?=[\w$#@<(/.])        # it opens before a word,
-      [^"\n\[\]{}]++
-      (?<![\s:]) " (?! \s*+[:"\]}] )            # and closes after one, where no key or value could end
+    rf"""
+      (?: (?<![^\W_]) | (?<={UNSPACED}) ) " (?=[$#@<(/.]*+\w)       # it opens before a word,
+      [^"\n\[\]{{}}]++
+      (?<![\s:]) " (?! \s*+[:"\]}}] )           # and closes after one, where no key or value could end
     | [„“] [^"„“”\n]++ " (?=[ .]?\w)            # it opens with a curly quote
-    | (?<=[א-ת]) " (?=[א-ת])                    # Hebrew marks an abbreviation so
     """,
     re.VERBOSE,
 )

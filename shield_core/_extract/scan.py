@@ -77,7 +77,7 @@ class _Scanner:
         self.found = Scan()
         self.prose_brackets: list[int] = []  # For each one open, how many candidates came before it.
         self.enclosed = 0  # The candidates before this index have been checked for enclosing brackets.
-        self.fenced = self.damaged = False
+        self.fenced = self.damaged = self.has_spoken = False
 
     def run(self) -> Scan:
         if markers.GLUED_OPENER.match(self.text):
@@ -111,7 +111,7 @@ class _Scanner:
         self.skip("reasoning", start, end)
 
     def others_turn(self, mark: re.Match[str]) -> None:
-        if self.has_begun(mark) and not self.echoes_prompt:
+        if (self.has_begun(mark) or self.has_reasoned) and not self.echoes_prompt:
             self.skip_rest(mark)
             return
         # After an echo, an answer and a further question may be one of its examples. So all turns count.
@@ -129,17 +129,22 @@ class _Scanner:
 
     def end_of_turn(self, mark: re.Match[str]) -> None:
         following = markers.next_mark(self.text, mark.end())
-        ends_reasoning = following == "reasoning_closer" and not self.has_reasoned
-        may_end_prompt = self.echoes_prompt and following == "others_turn"
-        may_end_prompt |= following == "own_turn" and self.may_be_prompt()
-        if self.has_begun(mark) and not (ends_reasoning or may_end_prompt):
-            self.skip_rest(mark)
+        in_reasoning = following == "reasoning_closer" and not self.has_reasoned
+        if following == "others_turn":
+            in_prompt = self.echoes_prompt
         else:
-            self.special_token(mark)
+            in_prompt = following == "own_turn" and self.may_be_prompt()
+        if self.has_begun(mark) and not (in_reasoning or in_prompt):
+            self.skip_rest(mark)
+            return
+        # Only a channel surely ends so. Otherwise the reasoning may be another turn's, and both sides count.
+        if in_reasoning and mark[0] != markers.END_OF_CHANNEL:
+            self.has_reasoned = True
+        self.special_token(mark)
 
     def has_begun(self, mark: re.Match[str]) -> bool:
-        """Whether the model has said anything of its own before `mark`."""
-        return bool(self.found.candidates or self.has_reasoned or self.lead(mark.start()).strip(_BLANKS))
+        """Whether the model has said anything before `mark`, other than its reasoning."""
+        return self.has_spoken or bool(self.found.candidates or self.lead(mark.start()).strip(_BLANKS))
 
     def may_be_prompt(self) -> bool:
         """A value in mid-sentence may be an example, in an echoed prompt whose first mark is missing."""
@@ -323,6 +328,7 @@ class _Scanner:
         return self.text[max(self.prose_start, position - _LEAD_CHARACTERS) : position]
 
     def skip(self, code: str, start: int, end: int) -> None:
+        self.has_spoken |= bool(self.lead(start).strip(_BLANKS))
         self.found.skipped.append(Repair(code, start))
         self.found.covered.append((start, end))
         self.position = self.prose_start = end

@@ -7,8 +7,9 @@ from shield_core._extract import backslashes, grammar
 
 _CLOSING_QUOTE = {'"': '"', "'": "'", "“": "”", "”": "”", "‘": "’", "’": "’", "`": "`"}
 _REPAIR_OF_QUOTE = {"'": "single_quotes", "`": "backtick_quotes"} | dict.fromkeys("“”‘’", "curly_quotes")
+_ABBREVIATION_MARK = r'(?<=[\u05d0-\u05ea])"(?=[\u05d0-\u05ea])'  # Hebrew has it between two letters.
 _LITERAL = {
-    opener: re.compile(rf"{opener}((?:[^{closer}\\]++|\\.)*+){closer}", re.DOTALL)
+    opener: re.compile(rf"{opener}((?:[^{closer}\\]++|\\.|{_ABBREVIATION_MARK})*+){closer}", re.DOTALL)
     for opener, closer in _CLOSING_QUOTE.items()
 }
 _ESCAPE = re.compile(
@@ -45,6 +46,8 @@ def read_literal(text: str, start: int) -> Literal | None:
     codes = [_REPAIR_OF_QUOTE[quote]] if quote in _REPAIR_OF_QUOTE else []
     if _CONTROL.search(match[1]):
         codes.append("control_character")
+    if quote == '"' and re.search(_ABBREVIATION_MARK, match[1]):
+        codes.append("inner_quotes")
     body, dialect = _without_foreign_escapes(match[1], quote)
     if dialect:
         codes.append(dialect)

@@ -51,13 +51,15 @@ class _Chooser:
 
     def why_there_is_none(self) -> Unreadable:
         """A model that tried to call a tool has not refused, so it is worth asking again."""
-        for aside in self.found.asides:
-            source = self.rivals.source(aside)
-            if aside.call and (prose.ends_line(self.text, aside.end) or self.rivals.shares_keys(source)):
-                return unreadable_call()
-            if aside.call and "{" in source:
-                return unreadable_call()
+        if any(map(self.is_meant_as_call, self.found.asides)) or self.rivals.has_keys_as_tags():
+            return unreadable_call()
         return Unreadable(FailureKind.NO_JSON, "The reply holds no JSON.")
+
+    def is_meant_as_call(self, aside: Candidate) -> bool:
+        if not aside.call:
+            return False
+        source = self.rivals.source(aside)
+        return prose.ends_line(self.text, aside.end) or "{" in source or self.rivals.shares_keys(source)
 
     def choose(self) -> _Read:
         candidates = self.without_stray_scalars()

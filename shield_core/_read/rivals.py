@@ -1,5 +1,6 @@
 """What counts as an attempt at the answer. Only its structure is asked, never the words around it."""
 
+import json
 import re
 from collections.abc import Iterator
 from functools import cached_property
@@ -14,7 +15,7 @@ from shield_core._schema.shape import has_type, keys_in
 
 _KEY = re.compile(
     r"""
-      ["'“] (?P<quoted> [^"'“”\n]{1,100}+ ) \\? ["'”] \s*+ [:：=]
+      ["'“] (?P<quoted> [^"'“”\n]{1,300}+ ) \\? ["'”] \s*+ [:：=]
     | (?<![\w$-]) (?P<bare> [\w$-]++ ) \s*+ [:：=]
     | (?: <parameter= | <arg_key> | \bname=" ) (?P<tagged> [\w-]++ )
     """,
@@ -35,6 +36,7 @@ _SCALARS_IN_PROSE = {
     "number": re.compile(r"(?<![\[A-Za-z\d.])-?\d++(?:\.\d++)?"),
     "word": re.compile(r"\b(?:true|false)\b", re.IGNORECASE),
 }
+_CLOSING_TAG = re.compile(r"</([\w-]++)>")
 _NUMBERING = re.compile(r"^\s*?\d++[.)] ", re.MULTILINE)
 _MOST_KEYS_TO_COMPARE = 20
 
@@ -81,11 +83,16 @@ class Rivals:
             return True
         return any(is_near(key, name) for key in keys[:_MOST_KEYS_TO_COMPARE] for name in self.names)
 
+    def has_keys_as_tags(self) -> bool:
+        """Whether the reply gives several of the answer's fields as XML. One such tag may frame any reply."""
+        tags = self.names.intersection(_CLOSING_TAG.findall(self.text))
+        return bool(tags) and len(tags) >= min(2, len(self.names))
+
     def aside_may_be_meant(self, aside: Candidate, winner: Candidate, data: Any) -> bool:
-        """Whether brackets that a sentence gives in passing may be the list that `winner` only resembles."""
-        if aside.call or not isinstance(data, list | dict):
-            return False
+        """Whether brackets that a sentence gives in passing may be what `winner` only resembles."""
         source = self.source(aside)
+        if aside.call:  # A call that is only mentioned is no attempt, unless it merely looks like a call.
+            return aside.call.is_broken and "{" in source and self.shares_keys(source)
         if not source[1:-1].strip():
             is_alike = source[0] == self.text[winner.start] and not winner.standalone
             return is_alike and prose.ends_sentence(self.text, aside.end)
@@ -121,7 +128,11 @@ def passages_around(text: str, found: Scan, chosen: Candidate) -> Iterator[tuple
 
 def _keys_in_text(source: str) -> Iterator[str]:
     for key in _KEY.finditer(source):
-        yield (key["quoted"] or key["bare"] or key["tagged"]).replace("\\", "")
+        written = key["quoted"] or key["bare"] or key["tagged"]
+        try:
+            yield json.loads(f'"{written}"')
+        except ValueError:
+            yield written.replace("\\", "")
 
 
 def _is_template(source: str) -> bool:

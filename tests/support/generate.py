@@ -127,6 +127,72 @@ def without_one_mark(rng, body):
     return body[:index] + body[index + 1 :]
 
 
+ALPHABETS = [
+    *("abcdefghijklmnopqrstuvwxyz", "aeiouçğışöüäßñéèłż", "абвгдежзиклмнопрстуя", "αβγδεζηθικλμνξοπρ"),
+    *("ابتثجحخدذرزسشصضط", "אבגדהוזחטיכלמנסעפ", "कखगचजटडतदनपबमयरल", "กขคงจชซดตทนบปผพม"),
+    *("的一是不了人我在有他这为之大来", "あいうえおかきくけこさしすせそ", "가나다라마바사아자차카타파하"),
+]
+
+
+def word(rng, alphabet):
+    return "".join(rng.choices(alphabet, k=rng.randint(2, 8)))
+
+
+def sentence(rng):
+    """Made-up words in any script, which no list can know."""
+    alphabet = rng.choice(ALPHABETS)
+    words = [word(rng, alphabet) for _ in range(rng.randint(1, 7))]
+    return rng.choice([" ", " ", ", "]).join(words).capitalize() + rng.choice(["", ".", ":", "!", "。", "："])
+
+
+def presented(rng, body):
+    return rng.choice([" {} ", "\n{}\n", "\n```json\n{}\n```\n", " `{}` ", "\n\n**{}**\n"]).format(body)
+
+
+def comment(rng):
+    return rng.choice([" // {}\n", " # {}\n", " /* {} */ ", "\n// {}\n", "\n\n/* {} */\n"]).format(
+        sentence(rng)
+    )
+
+
+def restyled(rng, words):
+    """A key of these words in any style but snake_case."""
+    styles = [
+        words[0] + "".join(each.title() for each in words[1:]),
+        " ".join(words).title(),
+        "-".join(words),
+        "_".join(words).upper(),
+        "".join(words),
+        "_".join(words) + "s",
+    ]
+    return rng.choice([key for key in styles if key != "_".join(words)])
+
+
+# The end of a turn, and how the user's and the model's turns begin.
+TEMPLATES = [
+    ("<|im_end|>", "<|im_start|>user\n", "<|im_start|>assistant\n"),
+    (
+        "<|eot_id|>",
+        "<|start_header_id|>user<|end_header_id|>",
+        "<|start_header_id|>assistant<|end_header_id|>",
+    ),
+    ("<end_of_turn>", "<start_of_turn>user\n", "<start_of_turn>model\n"),
+    ("<|end|>", "<|user|>", "<|assistant|>"),
+    ("</s>", "[INST]", "[/INST]"),
+    ("<｜end▁of▁sentence｜>", "<｜User｜>", "<｜Assistant｜>"),
+]
+
+
+def further_turn(rng, answer):
+    """An invented turn, in a known template or in one that is made up on the spot."""
+    unknown = tuple(
+        rng.choice(["<|{}|>", "\n{}: ", "<{}>"]).format(word(rng, ALPHABETS[0])) for _ in range(3)
+    )
+    end, user, assistant = rng.choice([*TEMPLATES, unknown, unknown])
+    question = rng.choice(["", f"{user}{sentence(rng)}{end}\n"])
+    return f"{end}\n{question}{assistant}{rng.choice(['', sentence(rng)])}{presented(rng, answer)}"
+
+
 NOISE = [
     *WORDS,
     *"{}[],:\"'\\\n",
@@ -141,6 +207,8 @@ NOISE = [
     "```py\n",
     "\\x9",
     "\\_",
+    *("<|im_end|>", "<|user|>", "[/INST]", "<tool_call>", "<function=f>", "<parameter=k0>", "</parameter>"),
+    *("</function>", "f(k0=", ")", "`", "\\frac", "C:\\", "\\u0000", "$"),
 ]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from shield_core import validate_and_repair
+from shield_core._extract.decode import dump_exactly
 from shield_core._extract.partials import PartialReader
 from tests.support import generate
 
@@ -50,6 +51,73 @@ def a_lost_mark_never_changes_structure_unless_brackets_are_closed(rng):
     text = generate.without_one_mark(rng, generate.dumps(rng, data))
     verdict = validate_and_repair(text, finish_reason="stop", close_brackets="never")
     assert not verdict.valid or identical(verdict.value, data), text
+
+
+def _attempts(rng):
+    """A schema, a valid answer, another valid one, and an invalid attempt."""
+    key, a, b = generate.word(rng, rng.choice(generate.ALPHABETS)), rng.randint(1, 99), rng.randint(100, 999)
+    record = {"type": "object", "properties": {key: {"type": "integer"}}, "required": [key]}
+    bad = rng.choice([str(b), b + 0.5, None])
+    schema, *values = rng.choice(
+        [
+            (record, {key: a}, {key: b}, {key: bad}),
+            ({"type": "array", "items": record}, [{key: a}], [{key: b}], [{key: bad}]),
+            (dict[str, int], {key: a}, {key: b}, {f"{key}2": bad}),
+            (list[int], [a, a], [b, a], [a, bad]),
+        ]
+    )
+    return schema, *(generate.dumps(rng, value) for value in values)
+
+
+def no_sentence_chooses_between_two_attempts(rng):
+    schema, valid, other, invalid = _attempts(rng)
+    attempts = rng.sample([valid, rng.choice([other, invalid, invalid])], 2)
+    text = "".join(generate.sentence(rng) + generate.presented(rng, attempt) for attempt in attempts)
+    text += rng.choice(["", generate.sentence(rng)])
+    assert not validate_and_repair(text, schema, finish_reason="stop").valid, text
+
+
+def no_comment_in_or_beside_a_list_is_dropped(rng):
+    tokens = ["[", "1", ",", '"two"', ",", '{"k": 3}', "]"]
+    if rng.random() < 0.5:
+        tokens = ['{"k":', *tokens, rng.choice(["}", ', "z": 1}'])]
+    tokens.insert(rng.randint(1, len(tokens) - (tokens[-1] != "]")), generate.comment(rng))
+    assert not validate_and_repair("".join(tokens), finish_reason="stop").valid, "".join(tokens)
+
+
+def a_restyled_key_never_loses_its_value(rng):
+    alphabet = rng.choice(generate.ALPHABETS)
+    words = [generate.word(rng, alphabet) for _ in range(rng.randint(2, 3))]
+    schema = {"type": "object", "properties": {"id": {}, "_".join(words): {"type": "integer"}}}
+    text = generate.surrounded(rng, generate.dumps(rng, {"id": 1, generate.restyled(rng, words): 7}))
+    verdict = validate_and_repair(text, schema)
+    assert not verdict.valid or verdict.value.get("_".join(words)) == 7, text
+
+
+def a_further_turn_never_gives_the_answer(rng):
+    schema, valid, other, invalid = _attempts(rng)
+    first = rng.choice([valid, invalid])
+    text = rng.choice(["", generate.sentence(rng)]) + generate.presented(rng, first)
+    text += rng.choice(["", generate.sentence(rng)]) + generate.further_turn(rng, other)
+    verdict = validate_and_repair(text, schema, finish_reason="stop")
+    assert not verdict.valid or (first is valid and verdict.value == json.loads(valid)), text
+
+
+def no_string_is_cut_at_an_inner_quote(rng):
+    sign = rng.choice(["#", "//", "/*", "# ", " // ", ", # ", "/* */"])
+    words = [generate.sentence(rng) for _ in range(3)]
+    shapes = ['{1} "{0}{2}" {3}', '{1}"{0}{2}"', '{1} "{0}" {2} "{3}"', '{1} 5"{0}{2}', '{1} "{2}"{0}{3}']
+    string = rng.choice(shapes).format(sign, *words)
+    text = rng.choice(['{{\n"k": "{}"\n}}', '{{\n"k": "{}",\n"z": 1\n}}', '{{"k": "{}"}}']).format(string)
+    verdict = validate_and_repair(text, finish_reason="stop")
+    assert not verdict.valid or verdict.value["k"] == string, text
+
+
+def settled_data_reads_back_the_same(rng):
+    pieces = [*"\b\f\n\r\t\0\\$ ", "C:", "imes", "rac{", "ew", "eq", "a.py", "<|end|>", "</k>", "[INST]", "é"]
+    data = {"k": "".join(rng.choices(pieces, k=rng.randint(1, 6)))}
+    verdict = validate_and_repair(dump_exactly(data))
+    assert (verdict.value, verdict.repairs) == (data, []), data
 
 
 class _Model(BaseModel):
@@ -103,6 +171,12 @@ ALL = [
     no_prefix_gives_a_value,
     a_lost_mark_never_changes_content,
     a_lost_mark_never_changes_structure_unless_brackets_are_closed,
+    no_sentence_chooses_between_two_attempts,
+    no_comment_in_or_beside_a_list_is_dropped,
+    a_restyled_key_never_loses_its_value,
+    a_further_turn_never_gives_the_answer,
+    no_string_is_cut_at_an_inner_quote,
+    settled_data_reads_back_the_same,
     no_text_raises,
     chunk_boundaries_do_not_change_snapshots,
 ]
