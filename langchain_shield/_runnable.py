@@ -90,8 +90,9 @@ class RunnableWithRepair(Runnable[LanguageModelInput, T]):
         options = call_options(kwargs, config.get("configurable", {}))
         if not self._door.is_enabled:
             return self._door.begin(), PlainChannel(config, self._model, input, kwargs)
-        messages, target = to_messages(input), self._target.with_kwargs(kwargs)
-        call = self._door.begin(target.describe(runs_tools=self._runs_tools), input_texts(messages), options)
+        messages, target = to_messages(input), self._target.with_kwargs(kwargs).configured(config)
+        model = target.describe(messages, runs_tools=self._runs_tools)
+        call = self._door.begin(model, input_texts(messages), options)
         return call, channel_to(target, messages, config)
 
     def _present(self, outcome: Outcome) -> Any:

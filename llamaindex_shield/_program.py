@@ -139,8 +139,8 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
             messages = llm._extend_messages(template.format_messages(llm=llm, **variables))
             channel, inputs = LLMChannel(llm, messages, kwargs), list(input_texts(messages))
         else:
-            inputs = [llm._extend_prompt(template.format(llm=llm, **variables))]
-            channel = LLMChannel(llm, inputs[0], kwargs)
+            prompt = llm._extend_prompt(template.format(llm=llm, **variables))
+            channel, inputs = LLMChannel(llm, prompt, kwargs), [prompt]
         return self._door.begin(channel.describe(), inputs, options), channel
 
     def _present(self, step: Any) -> Any:

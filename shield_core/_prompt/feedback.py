@@ -36,7 +36,7 @@ def feedback(issues: Sequence[Issue], request: str, repeats: int) -> str:
 
 def without_feedback(message: str) -> str:
     """Feedback that comes back in a chat history quotes bad values, so it is no evidence for them."""
-    return "" if _OPENING.match(message) else message
+    return " " * len(message) if _OPENING.match(message) else message
 
 
 def as_text(reply: Reply) -> tuple[Turn, ...]:
