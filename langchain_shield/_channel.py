@@ -17,6 +17,16 @@ class LangChainChannel(BaseChannel):
 
     config: RunnableConfig
 
+    def __post_init__(self) -> None:
+        self._number_attempt(0)
+
+    def _number_attempt(self, attempt: int) -> None:
+        """A graph streams the tokens of rejected attempts too, and this tells them apart."""
+        self.config = {
+            **self.config,
+            "metadata": {**self.config.get("metadata", {}), "shield_attempt": attempt},
+        }
+
     def to_reply(self, output: object) -> Reply:
         return to_reply(output)
 
@@ -28,9 +38,11 @@ class LangChainChannel(BaseChannel):
         return getattr(self.config.get("callbacks"), "parent_run_id", None) is not None
 
     def publish(self, event: Event) -> None:
+        self._number_attempt(event.attempt)
         if self.is_inside_run:
             dispatch_custom_event(event.name, event, config=self.config)
 
     async def apublish(self, event: Event) -> None:
+        self._number_attempt(event.attempt)
         if self.is_inside_run:
             await adispatch_custom_event(event.name, event, config=self.config)

@@ -9,11 +9,20 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig, ensure_config
 from pydantic import Field
 
-from langchain_shield._results import message_of
+from langchain_shield._message_loop import MessageLoop
 from langchain_shield._runnable import RunnableWithRepair
 from langchain_shield._target import AnyRunnable, Target
+from langchain_shield._tools import described
 from shield_core import Options
-from shield_core._adapter import Outcome, Route, explains_options, is_enabled, preferring
+from shield_core._adapter import (
+    Door,
+    Route,
+    ToolDoor,
+    checks_tools,
+    explains_options,
+    is_enabled,
+    preferring,
+)
 
 T = TypeVar("T")
 
@@ -24,25 +33,17 @@ _ROUTE_FOR_METHOD: dict[str, Route] = {
 }
 
 
-class _MessageLoop(RunnableWithRepair[Any]):
-    name = "ShieldedChatModel"
-    _runs_tools = True
-
-    def _present(self, outcome: Outcome) -> AIMessage:
-        return message_of(outcome)
-
-
-class _ChunkLoop(_MessageLoop):
-    def _present(self, outcome: Outcome) -> AIMessageChunk:
-        fields = message_of(outcome).model_dump(exclude={"type"})
-        return AIMessageChunk(**fields, chunk_position="last")
-
-
 class ShieldedChatModel(BaseChatModel):
     """What `shield(model)` returns. Calls go straight to the inner model, so callbacks see each one once."""
 
     model: AnyRunnable
     options: dict[str, Any] = Field(default_factory=dict)
+    tools: Sequence[Any] = Field(default=(), exclude=True)  # As they were given, with their validators.
+
+    @property
+    def model_name(self) -> str:
+        """The inner model's, by which `create_agent` chooses a strategy."""
+        return Target.of(self.model).describe().name
 
     def _shielded_model(self) -> AnyRunnable:
         return self.model
@@ -62,21 +63,28 @@ class ShieldedChatModel(BaseChatModel):
         inner: Any = self.model
         return int(inner.get_num_tokens_from_messages(messages, tools))
 
-    def _runner(
-        self, config: RunnableConfig | None, kwargs: dict[str, Any], loop: type[_MessageLoop]
-    ) -> AnyRunnable:
-        """The inner model for a plain call, or the loop for a structured one."""
+    def _runner(self, config: RunnableConfig | None, kwargs: dict[str, Any]) -> AnyRunnable:
+        """The inner model for a plain call, or the loop for one that asks for structure or offers tools."""
         model = self.model.with_config(callbacks=self.callbacks) if self.callbacks else self.model
-        configured = ensure_config(config).get("configurable", {}).get("output_schema")
-        wanted = kwargs.get("response_format")
+        plain = model.bind(**kwargs) if kwargs else model
         options: dict[str, Any] = self.options | {"partials": False}
-        is_plain = configured is None and wanted in (None, {"type": "text"})
-        if is_plain or not is_enabled(options):
-            return model.bind(**kwargs) if kwargs else model
-        kwargs = {name: value for name, value in kwargs.items() if name != "response_format"}
+        configured = ensure_config(config).get("configurable", {}).get("output_schema")
+        wanted, target = kwargs.get("response_format"), Target.of(plain)
+        tools = described(self.tools or target.kwargs.get("tools") or ())
+        if configured is None and wanted in (None, {"type": "text"}):
+            may_call = tools and not target.is_structured and target.kwargs.get("tool_choice") != "none"
+            return (
+                MessageLoop(ToolDoor(options), target, tools) if may_call and checks_tools(options) else plain
+            )
+        if not is_enabled(options):
+            return plain
         if wanted == {"type": "json_object"}:
             wanted, options = None, self._preferring("json_mode") | options
-        return loop(model.bind(**kwargs), wanted if configured is None else configured, **options)
+        target = Target.of(
+            model.bind(**{name: value for name, value in kwargs.items() if name != "response_format"})
+        )
+        door = Door(wanted if configured is None else configured, options, target.describe(runs_tools=True))
+        return MessageLoop(door, target, tools)
 
     def _preferring(self, route: Route | None) -> dict[str, Any]:
         return preferring(route, Target.of(self.model).describe())
@@ -84,24 +92,24 @@ class ShieldedChatModel(BaseChatModel):
     def invoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AIMessage:
-        message: AIMessage = self._runner(config, kwargs, _MessageLoop).invoke(input, config)
+        message: AIMessage = self._runner(config, kwargs).invoke(input, config)
         return message
 
     async def ainvoke(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AIMessage:
-        message: AIMessage = await self._runner(config, kwargs, _MessageLoop).ainvoke(input, config)
+        message: AIMessage = await self._runner(config, kwargs).ainvoke(input, config)
         return message
 
     def stream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[AIMessageChunk]:
-        return self._runner(config, kwargs, _ChunkLoop).stream(input, config)
+        return self._runner(config, kwargs).stream(input, config)
 
     def astream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[AIMessageChunk]:
-        return self._runner(config, kwargs, _ChunkLoop).astream(input, config)
+        return self._runner(config, kwargs).astream(input, config)
 
     # Only `generate` comes this way. It reports to the callbacks itself, so the inner call must not.
 
@@ -134,9 +142,10 @@ class ShieldedChatModel(BaseChatModel):
         ours = {name: kwargs.pop(name) for name in ("response_format",) if name in kwargs}
         inner: Any = Target.of(self.model).model
         bound = inner.bind_tools(tools, **kwargs)
+        shielded = self.model_copy(update={"tools": list(tools)})
         if isinstance(bound, RunnableBinding) and bound.bound is inner:
-            return _Binding(bound=self, kwargs={**bound.kwargs, **ours}, config={})
-        return _Binding(bound=self.model_copy(update={"model": bound}), kwargs=ours, config={})
+            return _Binding(bound=shielded, kwargs={**bound.kwargs, **ours}, config={})
+        return _Binding(bound=shielded.model_copy(update={"model": bound}), kwargs=ours, config={})
 
     @overload
     def with_structured_output(
@@ -179,11 +188,11 @@ class _Binding(RunnableBinding[LanguageModelInput, AIMessage]):
 
 @explains_options
 def shield(model: AnyRunnable, **options: Unpack[Options]) -> ShieldedChatModel:
-    """Wrap a chat model. Plain calls and ordinary tool calls pass through untouched.
+    """Wrap a chat model. Plain calls pass through untouched, and no cut or unreadable tool call is handed on.
 
     The loop runs for `with_structured_output`, for a JSON `response_format`, and for a call whose
     `config["configurable"]` has an `output_schema`. The last two give an `AIMessage` of clean JSON.
     """
     is_enabled(options)  # Raises now for a faulty option.
-    profile = getattr(Target.of(model).model, "profile", None)
+    profile = Target.of(model).fields.get("profile")
     return ShieldedChatModel(model=model, options=dict(options), profile=profile)

@@ -1,19 +1,32 @@
 """An outcome in the forms that LangChain callers expect: a value, a record, a message or an error."""
 
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, cast
 
-from langchain_core.exceptions import OutputParserException
-from langchain_core.messages import AIMessage, message_chunk_to_message
-from langchain_core.messages.ai import UsageMetadata
+from langchain_core import exceptions
+from langchain_core.exceptions import LangChainException, OutputParserException
+from langchain_core.messages import AIMessage, AIMessageChunk, message_chunk_to_message
+from langchain_core.messages.ai import UsageMetadata, add_ai_message_chunks, subtract_usage
 
 import shield_core
 from langchain_shield._messages import from_turn
+from langchain_shield._tools import rewritten
 from shield_core._adapter import (
+    Delta,
     Outcome,
 )
 
+if TYPE_CHECKING:
+    ModelError = LangChainException
+else:  # An agent's retry middleware lets this class through. Older versions lack it.
+    ModelError = getattr(exceptions, "ModelError", LangChainException)
 
-class _ParserFault(shield_core.ShieldError, OutputParserException):
+
+class ShieldRefusalError(shield_core.ShieldRefusalError, ModelError):
+    """The core's error, which LangChain knows not to retry."""
+
+
+class _ParserFault(shield_core.ShieldError, OutputParserException, ModelError):
     observation = None
     send_to_llm = False
 
@@ -30,16 +43,17 @@ class ShieldTruncationError(shield_core.ShieldTruncationError, _ParserFault):
     """The core's error, which LangChain's own handlers catch too."""
 
 
-_AS_PARSER_FAULT: dict[type, type[_ParserFault]] = {
+_OWN_CLASSES: dict[type, type[shield_core.ShieldError]] = {
+    shield_core.ShieldRefusalError: ShieldRefusalError,
     shield_core.ShieldRepairError: ShieldRepairError,
     shield_core.ShieldTruncationError: ShieldTruncationError,
 }
 
 
 def error_of(outcome: Outcome) -> shield_core.ShieldError | None:
-    if (error := outcome.error) is None or type(error) not in _AS_PARSER_FAULT:
+    if (error := outcome.error) is None:
         return error
-    return _AS_PARSER_FAULT[type(error)](str(error), error.partial_text, error.attempts, error.last_error)
+    return _OWN_CLASSES[type(error)](str(error), error.partial_text, error.attempts, error.last_error)
 
 
 def value_of(outcome: Outcome) -> Any:
@@ -56,10 +70,47 @@ def message_of(outcome: Outcome) -> AIMessage:
     """A message of clean JSON, or the model's call to a real tool."""
     value_of(outcome)
     last = _last_message(outcome)
+    if outcome.handover and outcome.handover.is_mended:
+        return rewritten(last, outcome.handover)
     if outcome.json is None:
         return last
     kept = {name: getattr(last, name) for name in ("id", "name", "response_metadata", "usage_metadata")}
     return AIMessage(outcome.json, **kept)
+
+
+def as_chunk(message: AIMessage) -> AIMessageChunk:
+    if isinstance(message, AIMessageChunk):
+        return message
+    return AIMessageChunk(**message.model_dump(exclude={"type"}), chunk_position="last")
+
+
+def closing_chunk(outcome: Outcome) -> AIMessageChunk:
+    """What makes the chunks that a stream has shown add up to the outcome's message."""
+    whole, handover = as_chunk(message_of(outcome)), outcome.handover
+    if not (handover and handover.shown):
+        return whole
+    if handover.held is not None:
+        return _sum(handover.held)
+    shown = _sum(handover.shown)
+    # Adding chunks joins their strings and sums their counts, so nothing may come twice.
+    usage = whole.usage_metadata and subtract_usage(whole.usage_metadata, shown.usage_metadata)
+    changes = {
+        "id": shown.id,
+        "content": handover.unshown_text,
+        "usage_metadata": usage,
+        "additional_kwargs": _without(whole.additional_kwargs, shown.additional_kwargs),
+        "response_metadata": _without(whole.response_metadata, shown.response_metadata),
+    }
+    return whole.model_copy(update=changes)
+
+
+def _sum(deltas: Sequence[Delta]) -> AIMessageChunk:
+    chunks = [as_chunk(delta.raw) for delta in deltas]
+    return add_ai_message_chunks(*chunks or [AIMessageChunk(content="")])
+
+
+def _without(entries: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in entries.items() if key not in others}
 
 
 def _last_message(outcome: Outcome) -> AIMessage:

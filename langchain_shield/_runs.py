@@ -1,6 +1,6 @@
 """Running a call as one LangChain run, so that callbacks, tracing and astream_events see it."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from contextlib import AsyncExitStack, ExitStack, aclosing, closing
 from typing import Any, cast
 
@@ -10,6 +10,11 @@ from shield_core._adapter import Channel, Outcome, Run, drivers
 
 Begin = Callable[[RunnableConfig], tuple[Run[Outcome], Channel]]
 Present = Callable[[Outcome], Any]
+Show = Callable[[Any], Iterable[Any]]
+
+
+def _as_it_is(preview: Any) -> Iterable[Any]:
+    return [preview]
 
 
 def streamed_run(
@@ -18,13 +23,14 @@ def streamed_run(
     config: RunnableConfig | None,
     begin: Begin,
     present: Present,
+    show: Show = _as_it_is,
 ) -> Iterator[Any]:
     # LangChain does not close the generator that it is given, so this does.
     with ExitStack() as stack:
 
         def results(_: Iterator[Any], run_manager: Any, config: RunnableConfig) -> Iterator[Any]:
-            steps = stack.enter_context(closing(drivers.stream(*begin(config))))
-            return (present(step) if isinstance(step, Outcome) else step for step in steps)
+            for step in stack.enter_context(closing(drivers.stream(*begin(config)))):
+                yield from [present(step)] if isinstance(step, Outcome) else show(step)
 
         yield from runnable._transform_stream_with_config(iter([shown_input]), results, config)
 
@@ -35,6 +41,7 @@ async def astreamed_run(
     config: RunnableConfig | None,
     begin: Begin,
     present: Present,
+    show: Show = _as_it_is,
 ) -> AsyncGenerator[Any, None]:
     async with AsyncExitStack() as stack:
 
@@ -45,7 +52,8 @@ async def astreamed_run(
             _: AsyncIterator[Any], run_manager: Any, config: RunnableConfig
         ) -> AsyncIterator[Any]:
             async for step in await stack.enter_async_context(aclosing(drivers.astream(*begin(config)))):
-                yield present(step) if isinstance(step, Outcome) else step
+                for result in [present(step)] if isinstance(step, Outcome) else show(step):
+                    yield result
 
         run = runnable._atransform_stream_with_config(inputs(), results, config)
         async with aclosing(cast(AsyncGenerator[Any, None], run)):

@@ -18,8 +18,19 @@ from pydantic import BaseModel, Field, SerializeAsAny
 from llamaindex_shield._channel import LLMChannel, unshielded
 from llamaindex_shield._events import dispatcher
 from llamaindex_shield._program import Kwargs, ShieldProgram
+from llamaindex_shield._stock_parsers import schema_behind
+from llamaindex_shield._tools import ToolStep
 from shield_core import Options
-from shield_core._adapter import Outcome, Run, explains_options, is_enabled
+from shield_core._adapter import (
+    Door,
+    Outcome,
+    Run,
+    checks_tools,
+    drivers,
+    explains_options,
+    is_enabled,
+    without_the_callers_value,
+)
 
 T = TypeVar("T")
 
@@ -59,7 +70,7 @@ class _LoudProgram(ShieldProgram[T]):
 
 
 class ShieldedLLM(FunctionCallingLLM):
-    """What `shield(llm)` returns. Every call but a structured one goes straight to the inner model."""
+    """What `shield(llm)` returns. A call with no schema and no tools goes straight to the inner model."""
 
     llm: SerializeAsAny[LLM]
     options: Kwargs = Field(default_factory=dict, exclude=True)
@@ -86,12 +97,74 @@ class ShieldedLLM(FunctionCallingLLM):
     complete, acomplete = _passed_on("complete"), _awaited("acomplete")
     stream_chat, astream_chat = _passed_on("stream_chat"), _awaited("astream_chat")
     stream_complete, astream_complete = _passed_on("stream_complete"), _awaited("astream_complete")
-    chat_with_tools, achat_with_tools = _passed_on("chat_with_tools"), _awaited("achat_with_tools")
-    stream_chat_with_tools = _passed_on("stream_chat_with_tools")
-    astream_chat_with_tools = _awaited("astream_chat_with_tools")
-    predict_and_call, apredict_and_call = _passed_on("predict_and_call"), _awaited("apredict_and_call")
     get_tool_calls_from_response = _passed_on("get_tool_calls_from_response")
     _prepare_chat_with_tools = _passed_on("_prepare_chat_with_tools")
+
+    def _step(self, tools: Any, args: tuple[Any, ...], kwargs: Kwargs) -> ToolStep | None:
+        """None if the call is to pass through."""
+        is_checked = tools and checks_tools(self.options) and kwargs.get("tool_choice") != "none"
+        return ToolStep(self.llm, self.options, tools, *args, **kwargs) if is_checked else None
+
+    def chat_with_tools(self, tools: Any, *args: Any, **kwargs: Any) -> Any:
+        step = self._step(tools, args, kwargs)
+        return step.run() if step else self._inner.chat_with_tools(tools, *args, **kwargs)
+
+    async def achat_with_tools(self, tools: Any, *args: Any, **kwargs: Any) -> Any:
+        step = self._step(tools, args, kwargs)
+        return await (step.arun() if step else self._inner.achat_with_tools(tools, *args, **kwargs))
+
+    def stream_chat_with_tools(self, tools: Any, *args: Any, **kwargs: Any) -> Any:
+        step = self._step(tools, args, kwargs)
+        return step.stream() if step else self._inner.stream_chat_with_tools(tools, *args, **kwargs)
+
+    async def astream_chat_with_tools(self, tools: Any, *args: Any, **kwargs: Any) -> Any:
+        step = self._step(tools, args, kwargs)
+        return step.astream() if step else await self._inner.astream_chat_with_tools(tools, *args, **kwargs)
+
+    @property
+    def _inner(self) -> FunctionCallingLLM:
+        return cast(FunctionCallingLLM, self.llm)
+
+    @property
+    def _checks_calls(self) -> bool:
+        calls_functions = isinstance(self.llm, FunctionCallingLLM) and self.metadata.is_function_calling_model
+        return calls_functions and checks_tools(self.options)
+
+    def predict_and_call(self, *args: Any, **kwargs: Any) -> Any:
+        """The stock method goes through our `chat_with_tools`."""
+        method = super().predict_and_call if self._checks_calls else self.llm.predict_and_call
+        return method(*args, **kwargs)
+
+    async def apredict_and_call(self, *args: Any, **kwargs: Any) -> Any:
+        method = super().apredict_and_call if self._checks_calls else self.llm.apredict_and_call
+        return await method(*args, **kwargs)
+
+    def predict(self, prompt: BasePromptTemplate, **variables: Any) -> str:
+        """For the prompt of a stock selector or question generator, JSON that its parser cannot misread."""
+        if begun := self._begin_for_parser(prompt, variables):
+            return _as_json(drivers.run(*begun))
+        return str(super().predict(prompt, **variables))
+
+    async def apredict(self, prompt: BasePromptTemplate, **variables: Any) -> str:
+        if begun := self._begin_for_parser(prompt, variables):
+            return _as_json(await drivers.arun(*begun))
+        return str(await super().apredict(prompt, **variables))
+
+    def _begin_for_parser(
+        self, prompt: BasePromptTemplate, variables: Kwargs
+    ) -> tuple[Run[Outcome], LLMChannel] | None:
+        if (schema := schema_behind(prompt.output_parser, variables)) is None:
+            return None
+        formatted = self._get_messages if self.metadata.is_chat_model else self._get_prompt
+        channel = LLMChannel(self.llm, formatted(prompt, **variables))
+        # The stock prompt has asked for JSON, and the stock parser coerces.
+        options = {
+            "retry_no_json": True,
+            "strict": False,
+            **without_the_callers_value(self.options),
+            "route": "text",
+        }
+        return Door(schema, options).begin(channel.describe()), channel
 
     def _program(self, output_cls: type[T], prompt: BasePromptTemplate) -> ShieldProgram[T]:
         with _loud_set_up():
@@ -134,6 +207,13 @@ class ShieldedLLM(FunctionCallingLLM):
         return StructuredLLM(llm=buffered, output_cls=output_cls, **kwargs)
 
 
+def _as_json(outcome: Outcome) -> str:
+    outcome.unwrap()
+    return (outcome.json or "").replace(
+        "`", "\\u0060"
+    )  # The stock parser looks for a fence, even in a string.
+
+
 def _announce_start(output_cls: Any, prompt: BasePromptTemplate, variables: Kwargs) -> None:
     dispatcher.event(
         LLMStructuredPredictStartEvent(output_cls=output_cls, template=prompt, template_args=variables)
@@ -147,7 +227,10 @@ def _announced(value: T) -> T:
 
 @explains_options
 def shield(llm: LLM, **options: Unpack[Options]) -> ShieldedLLM:
-    """Wrap an LLM, so that `structured_predict`, `as_structured_llm` and `output_cls` run the loop."""
+    """Wrap an LLM, so that `structured_predict`, `as_structured_llm` and `output_cls` run the loop.
+
+    So do `chat_with_tools` and its twins, and with them agents: no tool runs with cut or invalid arguments.
+    """
     llm = unshielded(llm)
     if not is_enabled(options):
         return cast(ShieldedLLM, llm)  # It has the same methods, with looser types.

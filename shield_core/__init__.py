@@ -12,6 +12,7 @@ from shield_core._records.errors import (
     ShieldRepairError,
     ShieldTruncationError,
 )
+from shield_core._records.evidence import Evidence
 from shield_core._records.options import Options
 from shield_core._records.usage import Usage
 from shield_core._records.verdict import Failure, FailureKind, Issue, Repair, Verdict
@@ -27,6 +28,7 @@ __all__ = [
     "Attempts",
     "Drift",
     "Event",
+    "Evidence",
     "Failure",
     "FailureKind",
     "Grounded",

@@ -2,6 +2,7 @@
 
 from typing import Any, TypeVar, Unpack, overload
 
+from shield_core._loop.checks import Checking, refuse_async
 from shield_core._prompt.brief import Brief
 from shield_core._providers.finish import classify
 from shield_core._read.reader import Reader
@@ -41,6 +42,9 @@ def validate_and_repair(
     if not settings.enabled:
         return Verdict(text, text)
     reading = reader.read(text, classify(finish_reason), brief.judge())
+    if settings.check:
+        refuse_async(settings.checks)
+        reading = reading if reading.kind else Checking(settings.checks, reading).run()
     if settings.on_event or is_logged(failed=bool(reading.kind)):
         event = event_about("repair.failed" if reading.kind else "repair.success", reader, reading)
         announce(event, settings.listeners)

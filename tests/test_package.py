@@ -14,8 +14,8 @@ from shield_core._records.options import Options, Settings
 ERRORS = "ShieldError ShieldRefusalError ShieldRepairError ShieldTruncationError"
 FAULTS = "ScriptedReply cut fenced refused tool_call wrong_type"
 PUBLIC = {
-    "shield_core": f"""{ERRORS} Advice Attempt Attempts Drift Event Failure FailureKind Grounded Issue Options
-        Partial ProbeReport Repair RepairStats Tally
+    "shield_core": f"""{ERRORS} Advice Attempt Attempts Drift Event Evidence Failure FailureKind Grounded
+        Issue Options Partial ProbeReport Repair RepairStats Tally
         Usage Verdict check_schema format_instructions validate_and_repair""",
     "shield_core.otel": "OpenTelemetryListener",
     "langchain_shield": f"""{ERRORS} RunnableWithRepair ShieldMiddleware ShieldOutputParser
@@ -26,7 +26,7 @@ PUBLIC = {
 }
 OPTIONS = """max_repairs route strict include_previous_output repair_strategy retry_no_json close_brackets
     max_output_tokens split_calls token_budget instructions schema_style example grounded source context
-    session_id partials on_event enabled"""
+    session_id partials on_event enabled check_tools check"""
 
 
 @pytest.mark.parametrize("name", PUBLIC)
@@ -60,11 +60,8 @@ def public_callables():
 
 
 def hints(function):
-    return (
-        typing.get_type_hints(function).values()
-        if inspect.isfunction(function) or inspect.ismethod(function)
-        else ()
-    )
+    is_ours = "shield" in (getattr(function, "__module__", None) or "") and hasattr(function, "__code__")
+    return typing.get_type_hints(function).values() if is_ours else ()
 
 
 def test_help_explains_the_options_wherever_they_are_taken():

@@ -1,13 +1,15 @@
 """Setting up calls: whether the loop runs at all, with which options, and on which route."""
 
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import Any
 
+from shield_core._loop.agent_step import AgentStep
 from shield_core._loop.channel import Model, Request
 from shield_core._loop.drivers import Run
 from shield_core._loop.ledger import Ledger, Outcome
 from shield_core._loop.loop import Call
 from shield_core._loop.routes import sendable_routes, usable_routes
+from shield_core._loop.strategies import IN_ORDER, unseen_source
 from shield_core._prompt.brief import Brief
 from shield_core._prompt.compact import as_json
 from shield_core._prompt.example import example_for
@@ -16,6 +18,7 @@ from shield_core._providers.limits import CHARACTERS_PER_TOKEN
 from shield_core._providers.wire import wire_schema
 from shield_core._read.judge import Reading
 from shield_core._read.reader import Reader
+from shield_core._read.tools import Tool, Toolbox
 from shield_core._records.exchange import Reply
 from shield_core._records.options import Route, settings_from
 from shield_core._watch.warn import warn
@@ -26,6 +29,8 @@ _NO_MODEL = Model(own_route="text", can_be_asked=False)
 
 class Door:
     """A schema with its options. Each entry point holds one, and begins its calls here."""
+
+    wants_value = True
 
     def __init__(self, schema: Any, options: Mapping[str, Any], model: Model | None = None) -> None:
         """Raise now for whatever would spoil every call, and given a `model`, for what would with that."""
@@ -52,18 +57,29 @@ class Door:
         model: Model = _NO_MODEL,
         inputs: Iterable[str | None] = (),
         options: Mapping[str, Any] | None = None,
+        tools: Sequence[Tool] = (),
     ) -> Run[Outcome]:
-        """One call. `inputs` are the texts of the caller's messages, and `options` hold for it alone."""
-        settings, options = self._brief.settings, options or {}
+        """One call.
+
+        Args:
+            inputs: The texts of the caller's messages, and None for each part that is not text.
+            options: Those that hold for this call alone.
+            tools: Those that the caller is going to run, if the model calls them.
+        """
+        settings, options, inputs = self._brief.settings, options or {}, list(inputs)
         if not self.is_enabled:
             return _PlainCall(self._brief.reader)
-        source = (
-            options.get("source") or settings.source or "\n".join(map(without_feedback, filter(None, inputs)))
-        )
-        if not isinstance(source, str):
-            raise TypeError(f"source must be a str, not {type(source).__name__}.")
+        given = options.get("source") or settings.source
+        if not isinstance(given, str | None):
+            raise TypeError(f"source must be a str, not {type(given).__name__}.")
+        source = given or "\n".join(without_feedback(text) for text in inputs if text is not None)
         judge = self._brief.judge(options.get("context"), source)
-        return Call(self._brief, model, judge, options.get("session_id") or settings.session_id)
+        session_id = options.get("session_id") or settings.session_id
+        strategies = IN_ORDER if given or None not in inputs else (unseen_source, *IN_ORDER)
+        if tools and settings.check_tools:
+            toolbox = Toolbox(tools, settings)
+            return AgentStep(self._brief, model, judge, session_id, strategies, toolbox, self.wants_value)
+        return Call(self._brief, model, judge, session_id, strategies)
 
     def _warn_of_small_limit(self, model: Model) -> None:
         example = example_for(self._brief.contract)
@@ -74,6 +90,15 @@ class Door:
                 f"The output limit of {model.limit} tokens is too small for {self.title or 'this schema'}: "
                 f"even a short value takes about {expected}. Set the limit to twice the size that you expect."
             )
+
+
+class ToolDoor(Door):
+    """For calls that ask for no value, so that only their tool calls are checked."""
+
+    wants_value = False
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        super().__init__(None, without_the_callers_value(options))
 
 
 class _PlainCall(Run[Outcome]):
@@ -92,6 +117,17 @@ class _PlainCall(Run[Outcome]):
 def is_enabled(options: Mapping[str, Any]) -> bool:
     """For an entry point that has no schema yet. It raises for a faulty option."""
     return settings_from(options).enabled
+
+
+def without_the_callers_value(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options for a request that goes out as it is, and is not about the caller's value."""
+    unprompted = {"route": "auto", "instructions": False, "example": False, "partials": False}
+    return {**options, **unprompted, "grounded": False, "check": None, "split_calls": 0}
+
+
+def checks_tools(options: Mapping[str, Any]) -> bool:
+    settings = settings_from(options)
+    return settings.enabled and settings.check_tools
 
 
 def preferring(route: Route | None, model: Model) -> dict[str, Any]:

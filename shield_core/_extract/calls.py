@@ -1,7 +1,7 @@
 """The tool calls that a model wrote into its text, where its server should have picked them out."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Set
+from collections.abc import Callable, Collection, Iterator, Sequence, Set
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,8 +20,12 @@ _TAGS = (
     *("<tool", "<function", "<invoke", "<｜DSML｜", "<minimax:", "<seed:tool", "<start_function_call>"),
     *("<|tool", "<｜tool", "<|python_", "<|channel|>", "[TOOL_CALLS]", "```tool"),
 )
+_TAG = re.compile(r"<|\[TOOL|to=|```tool")
+# The mark after which a call is written as plain JSON, at the end of what is searched.
+_TAG_BEFORE = re.compile(r"(?:<tool_?calls?>|<function_?calls?>|\[TOOL_CALLS\]|<\|python_tag\|>)\s*+\Z")
+_LAST_LETTER = re.compile(r"\w(?=\W*+\Z)")
 _PLACE = re.compile(r"^[^\S\n]*+(?=\S)|(?=[<\[`])", re.MULTILINE)
-_LONGEST_OPENING = 200
+LONGEST_OPENING = 200
 
 
 class WrittenCall(NamedTuple):
@@ -31,17 +35,55 @@ class WrittenCall(NamedTuple):
     arguments: str | None
 
 
-def written_calls(text: str, types_of: Callable[[str, str], Set[str]]) -> list[WrittenCall]:
+class Written(NamedTuple):
+    calls: Sequence[WrittenCall] = ()
+    start: int = 0
+    is_sure: bool = False  # They are made, as opposed to shown to a reader. Only then may they run.
+
+
+def written_calls(text: str, tools: Collection[str], types_of: Callable[[str, str], Set[str]]) -> Written:
     """The calls in a finished text, in order. One that is reasoned about or mentioned is left out.
 
     Tags do not tell 7 from "7", so `types_of(tool, key)` gives the JSON types of a parameter, if known.
-    A line such as `f(x=1)` counts whatever its name, so check the names against the tools that were offered.
-
-    Raises:
-        Unreadable: If the text ends inside its reasoning, or is nested too deeply.
     """
-    found = scan(text, stopped=True, close_brackets="never")
-    return [call for candidate in found.candidates for call in _calls_in(candidate, text, types_of)]
+    if possible_call_start(text, tools) is None and not any(name in text for name in tools):
+        return Written()
+    try:
+        found = scan(text, stopped=True, close_brackets="never")
+    except Unreadable:  # It ends inside its reasoning.
+        return Written()
+    calls, made, is_tagged, is_python = [], [], False, True
+    for candidate in found.candidates:
+        in_tags = bool(_TAG.match(text, candidate.start) or _TAG_BEFORE.search(text, 0, candidate.start))
+        # Outside tags, only a tool's name tells a call from any other code or data.
+        own = [call for call in _calls_in(candidate, text, types_of) if in_tags or call.name in tools]
+        if in_tags and not own and _TAG_BEFORE.search(text, 0, candidate.start):
+            own = [WrittenCall("", None)]
+        if own:
+            calls += own
+            made.append((candidate.start, candidate.end))
+            is_tagged |= in_tags
+            is_python &= not in_tags and candidate.call is not None
+    if not calls:
+        return Written([WrittenCall("", None)]) if _TAG_BEFORE.search(text) else Written()
+    words = _places_of_words(text, [*found.covered, *made])
+    start = made[0][0]
+    is_introduced = is_tagged and "```" not in text[:start]
+    is_sure = not words or (words[-1] < start and is_introduced)
+    if is_python and not is_sure:  # Code between sentences is an example.
+        return Written()
+    opening = possible_call_start(text[words[-1] :], tools) if words and is_sure else None
+    return Written(calls, 0 if opening is None else min(start, words[-1] + opening), is_sure)
+
+
+def _places_of_words(text: str, skipped: list[tuple[int, int]]) -> list[int]:
+    """Where the last letter is, in each stretch between the skipped ones that has any."""
+    places, position = [], 0
+    for start, end in sorted([*skipped, (len(text), len(text))]):
+        if last := _LAST_LETTER.search(text[position:start]):
+            places.append(position + last.start())
+        position = max(position, end)
+    return places
 
 
 def possible_call_start(text: str, tools: Collection[str]) -> int | None:
@@ -53,7 +95,7 @@ def possible_call_start(text: str, tools: Collection[str]) -> int | None:
     line_openings = [form for tool in tools for form in _openings(tool)]
     for place in _PLACE.finditer(text):
         # White space varies inside an opening, and never decides whether it is one.
-        written = "".join(text[place.end() : place.end() + _LONGEST_OPENING].split())
+        written = "".join(text[place.end() : place.end() + LONGEST_OPENING].split())
         begins_line = place.start() == 0 or text[place.start() - 1] == "\n"
         for opening in (*_TAGS, *line_openings) if begins_line else _TAGS:
             if written.startswith(opening) or opening.startswith(written):

@@ -8,24 +8,28 @@ from typing import Any, Generic, TypeVar, cast
 from shield_core._extract.grammar import MAX_BYTES, byte_size
 from shield_core._extract.partials import Partial
 from shield_core._loop.channel import Channel, Request
+from shield_core._loop.checks import Checking, refuse_async
+from shield_core._read.judge import Reading
 from shield_core._records.exchange import Delta, Reply
-from shield_core._records.options import Listener
+from shield_core._records.options import Checker, Listener
 from shield_core._watch.events import Event, announce, only_warning
 
 T = TypeVar("T")
-Step = Request | Event | Partial
+Preview = Partial | Delta
+Step = Request | Checking | Event | Preview
 
 
 class Run(ABC, Generic[T]):
     """What a driver drives."""
 
     listeners: Sequence[Listener] = ()
+    checks: Sequence[Checker] = ()
 
     @abstractmethod
     def flow(self) -> Generator[Step, Any, T]:
         """After each request it is sent the reply, or thrown the provider's error."""
 
-    def preview(self, delta: Delta) -> Iterable[Partial]:
+    def preview(self, delta: Delta) -> Iterable[Preview]:
         """What to show of a piece of the reply that is streaming in."""
         return ()
 
@@ -44,14 +48,17 @@ async def arun(call: Run[T], channel: Channel) -> T:
     return cast(T, outcome)
 
 
-def stream(call: Run[T], channel: Channel, *, streaming: bool = True) -> Generator[Partial | T, None, None]:
-    """Yield any snapshots, and then the outcome."""
+def stream(call: Run[T], channel: Channel, *, streaming: bool = True) -> Generator[Preview | T, None, None]:
+    """Yield any previews, and then the outcome."""
+    refuse_async(call.checks)
     inbox = _Inbox(call)
     try:
         for step in inbox.steps():
             if isinstance(step, Event):
                 with inbox.announcing(step):
                     channel.publish(step)
+            elif isinstance(step, Checking):
+                inbox.answer = step.run()
             elif not isinstance(step, Request):
                 yield step
             elif streaming:
@@ -72,13 +79,15 @@ def stream(call: Run[T], channel: Channel, *, streaming: bool = True) -> Generat
 
 async def astream(
     call: Run[T], channel: Channel, *, streaming: bool = True
-) -> AsyncGenerator[Partial | T, None]:
+) -> AsyncGenerator[Preview | T, None]:
     inbox = _Inbox(call)
     try:
         for step in inbox.steps():
             if isinstance(step, Event):
                 with inbox.announcing(step):
                     await channel.apublish(step)
+            elif isinstance(step, Checking):
+                inbox.answer = await step.arun()
             elif not isinstance(step, Request):
                 yield step
             elif streaming:
@@ -104,7 +113,7 @@ class _Inbox(Generic[T]):
 
     def __init__(self, call: Run[T]) -> None:
         self.call = call
-        self.answer: Reply | Exception | None = None
+        self.answer: Reply | Reading | Exception | None = None
         self.has_ended = False
 
     def steps(self) -> Iterator[Step | T]:
@@ -133,7 +142,7 @@ class _Inbox(Generic[T]):
     def is_full(self) -> bool:
         return self.size > MAX_BYTES
 
-    def take(self, piece: Delta | Reply) -> Iterable[Partial]:
+    def take(self, piece: Delta | Reply) -> Iterable[Preview]:
         if isinstance(piece, Reply):
             self.answer = piece
             return ()

@@ -1,20 +1,43 @@
 """One call's bookkeeping: its attempts, the turns that it added, its events and its outcome."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
+from shield_core._checks.grounding import Source
+from shield_core._evidence.gather import evidence_for
 from shield_core._extract.decode import shorten
 from shield_core._prompt.feedback import as_text, issue_lines
 from shield_core._read.judge import Reading
 from shield_core._read.reader import Reader
 from shield_core._records.attempts import Attempt, Attempts
 from shield_core._records.errors import ERROR_FOR, ShieldError
-from shield_core._records.exchange import Reply, Turn
+from shield_core._records.evidence import Evidence
+from shield_core._records.exchange import Delta, Reply, ToolCall, Turn
 from shield_core._records.usage import Usage
 from shield_core._records.verdict import FailureKind
 from shield_core._watch.events import Event, EventName, event_about
+
+
+@dataclass(frozen=True)
+class Handover:
+    """A reply that goes on to the caller as no answer: checked calls to their tools, or plain text."""
+
+    text: str
+    calls: tuple[ToolCall, ...]
+    is_mended: bool  # The framework's message does not hold these very calls, and must be rewritten.
+    shown: Sequence[Delta]  # What a stream has let through.
+    held: Sequence[Delta] | None  # The rest of that stream, if it is good as it came.
+
+    @property
+    def unshown_text(self) -> str:
+        shown = "".join(delta.text for delta in self.shown)
+        if self.text.startswith(shown):
+            return self.text[len(shown) :]
+        # An earlier attempt's words have been shown, and may stand before calls. An answer must follow them.
+        return "" if self.calls else f"\n\n{self.text}"
 
 
 @dataclass(frozen=True)
@@ -27,10 +50,8 @@ class Outcome:
     attempts: Attempts
     turns: tuple[Turn, ...]  # Every reply and feedback turn, the last reply included.
     reply: Reply
-
-    @property
-    def is_only_tool_use(self) -> bool:
-        return self.json is None and self.error is None and len(self.attempts) == 1
+    gather_evidence: Callable[[], dict[str, Evidence]] = dict  # Called only for the record.
+    handover: Handover | None = None
 
     def record(self, raw: object, as_message: Callable[[Turn], object]) -> dict[str, Any]:
         """What `include_raw=True` returns."""
@@ -40,6 +61,7 @@ class Outcome:
             "parsing_error": self.error,
             "attempts": self.attempts,
             "messages": list(map(as_message, self.turns)),
+            "evidence": self.gather_evidence(),
         }
 
     def unwrap(self) -> Any:
@@ -53,6 +75,7 @@ class Ledger:
     reader: Reader
     model_name: str = ""
     session_id: str | None = None
+    source: Source | None = None
     attempts: list[Attempt] = field(default_factory=list)
     turns: list[Turn] = field(default_factory=list)
     last: Reply = field(default_factory=lambda: Reply(""))
@@ -69,6 +92,9 @@ class Ledger:
     @property
     def usage(self) -> Usage:
         return Attempts(self.attempts).usage
+
+    def amend(self, reading: Reading) -> None:
+        self.attempts[-1] = replace(self.attempts[-1], error=self.reader.failure(reading))
 
     def carry_on(self, turns: tuple[Turn, ...], feedback: str | None) -> None:
         """Note what follows the last reply. `turns` begins with that reply."""
@@ -95,7 +121,8 @@ class Ledger:
         attempts, turns = Attempts(self.attempts), (*self.turns, *as_text(self.last))
         failure = self.reader.failure(reading)
         if failure is None:
-            return Outcome(reading.value, reading.json, None, attempts, turns, self.last)
+            evidence = partial(evidence_for, self.reader, reading, self.source)
+            return Outcome(reading.value, reading.json, None, attempts, turns, self.last, evidence)
         calls = "1 call" if len(attempts) == 1 else f"{len(attempts)} calls"
         lines = [f"No valid {self.reader.contract.title or 'value'} after {calls} ({failure.kind}):"]
         lines.append(issue_lines(failure.issues))

@@ -11,21 +11,21 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from shield_core._extract.partials import Partial
-from shield_core._loop import strategies
 from shield_core._loop.asker import Asker, LimitRejected
 from shield_core._loop.budget import Budget
 from shield_core._loop.channel import Model
-from shield_core._loop.drivers import Run, Step
+from shield_core._loop.checks import Checking
+from shield_core._loop.drivers import Preview, Run, Step
 from shield_core._loop.ledger import Ledger, Outcome
 from shield_core._loop.previews import Previews
-from shield_core._loop.question import Answer, GiveUp, Question, Task
+from shield_core._loop.question import Answer, GiveUp, Question, Strategy, Task
 from shield_core._loop.recovery import recover
 from shield_core._loop.replies import read_real_call, read_reply
 from shield_core._prompt.brief import Brief
 from shield_core._providers.finish import classify
 from shield_core._providers.wire import wire_schema
 from shield_core._read.judge import Judge, Reading
+from shield_core._read.tools import CallsReading
 from shield_core._records.exchange import Delta, Reply
 from shield_core._watch.events import Event, EventName
 
@@ -33,12 +33,19 @@ from shield_core._watch.events import Event, EventName
 class Call(Run[Outcome]):
     """One run of the loop."""
 
-    def __init__(self, brief: Brief, model: Model, judge: Judge, session_id: str | None = None) -> None:
-        self.listeners = brief.settings.listeners
-        self._task = Task(brief.reader, model, Budget(brief.settings), strategies.IN_ORDER)
+    def __init__(
+        self,
+        brief: Brief,
+        model: Model,
+        judge: Judge,
+        session_id: str | None,
+        strategies: tuple[Strategy, ...],
+    ) -> None:
+        self.listeners, self.checks = brief.settings.listeners, brief.settings.checks
+        self._task = Task(brief.reader, model, Budget(brief.settings), strategies)
         self._judge = judge
         self._asker = Asker(brief, model)
-        self._ledger = Ledger(brief.reader, model.name, session_id)
+        self._ledger = Ledger(brief.reader, model.name, session_id, judge.source)
         self._previews = Previews(brief.reader)
 
     def flow(self) -> Generator[Step, Any, Outcome]:
@@ -46,19 +53,38 @@ class Call(Run[Outcome]):
             reading, why_stopped = (yield from self._get_good_answer()).reading, ""
         except GiveUp as stop:
             reading, why_stopped = stop.reading, stop.why
-        outcome = self._ledger.outcome(reading, why_stopped)
-        if not outcome.is_only_tool_use:  # An agent's ordinary steps would water down the repair rate.
+        outcome = self._outcome(reading, why_stopped)
+        if self._is_worth_an_event(reading):
             yield self._event("repair.failed" if reading.kind else "repair.success", reading)
         return outcome
 
-    def preview(self, delta: Delta) -> Iterable[Partial]:
+    def preview(self, delta: Delta) -> Iterable[Preview]:
         return self._previews.feed(delta, self._asker.wrapper)
 
-    def aborted(self, error: BaseException) -> Event:
+    def aborted(self, error: BaseException) -> Event | None:
         return self._event("repair.failed", Reading(), type(error).__name__)
+
+    def _outcome(self, reading: Reading, why_stopped: str) -> Outcome:
+        return self._ledger.outcome(reading, why_stopped)
+
+    def _is_worth_an_event(self, reading: Reading) -> bool:
+        """An agent's good steps, which give no value, would water down the repair rate."""
+        is_good_step = reading.json is None and not (reading.kind or reading.repairs)
+        return not is_good_step or len(self._ledger.attempts) > 1
 
     def _get_good_answer(self) -> Generator[Step, Any, Answer]:
         answer = yield from self._attempt(Question(partial(read_reply, self._task.reader)))
+        while True:
+            answer = yield from self._recover(answer)
+            if not self.checks or answer.reading.json is None:
+                return answer
+            answer = replace(answer, reading=(yield Checking(self.checks, answer.reading)))
+            if not answer.reading.kind:
+                return answer
+            self._ledger.amend(answer.reading)
+
+    def _recover(self, answer: Answer) -> Generator[Step, Any, Answer]:
+        """Ask whatever the strategies want asked, for as long as the budget allows."""
         plan = recover(self._task, answer)
         try:
             question = next(plan)
@@ -95,7 +121,7 @@ class Call(Run[Outcome]):
             reply,
             classify(reply.finish_reason),
             reading,
-            was_uninstructed=asker.withholds_instructions(question),
+            was_uninstructed=asker.withholds_instructions(question) and not isinstance(reading, CallsReading),
             had_tools=asker.route == "tool" or self._task.model.other_tools,
         )
         asker.hear(answer)
@@ -105,10 +131,13 @@ class Call(Run[Outcome]):
         model, wire = self._task.model, wire_schema(self._task.reader.contract)
         if model.other_tools and not all(wire.is_named(call.name) for call in reply.calls):
             return read_real_call(reply, is_welcome=model.runs_tools)
-        # Parsed arguments have no other spelling, so giving them again is the only way to settle a doubt.
-        is_parsed = any(call.is_parsed or model.vendor.parses_arguments for call in reply.calls)
-        insists = is_parsed and question.feedback is not None and reply.content == self._ledger.last.content
-        return question.take(reply, replace(self._judge, wrapper=self._asker.wrapper, believes=insists))
+        judge = replace(self._judge, wrapper=self._asker.wrapper, believes=self._insists(question, reply))
+        return question.take(reply, judge)
+
+    def _insists(self, question: Question, reply: Reply) -> bool:
+        """Parsed arguments have no other spelling, so giving them again is the only way to settle a doubt."""
+        is_parsed = any(call.is_parsed or self._task.model.vendor.parses_arguments for call in reply.calls)
+        return is_parsed and question.feedback is not None and reply.content == self._ledger.last.content
 
     def _event(self, name: EventName, reading: Reading, exception: str | None = None) -> Event:
         return self._ledger.event(name, reading, self._asker.route, exception)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from shield_core._checks.contracts import contract_for
 from shield_core._extract.decode import same
 from shield_core._loop.patch import Patch
-from shield_core._prompt.feedback import is_object
 from shield_core._providers.finish import classify
 from shield_core._read.judge import Judge, Reading
 from shield_core._read.reader import Reader, unfinished
@@ -36,15 +35,13 @@ def read_reply(reader: Reader, reply: Reply, judge: Judge) -> Reading:
 
 
 def read_real_call(reply: Reply, *, is_welcome: bool) -> Reading:
-    """A call to one of the model's real tools. It is left alone, unless it cannot be run."""
+    """A call to one of the model's real tools. Unless it was cut, it is left alone."""
     if failed := unfinished(classify(reply.finish_reason)):
         return failed
     if not is_welcome:
         return Reading.failed(
             Unreadable(FailureKind.SCHEMA, "No tool can be run here. Give the answer itself.")
         )
-    if not all(is_object(call.arguments or "{}") for call in reply.calls):  # An agent would end in silence.
-        return Reading.failed(Unreadable(FailureKind.SYNTAX, "A tool's arguments are not a JSON object."))
     return Reading()
 
 

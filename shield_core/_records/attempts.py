@@ -1,6 +1,8 @@
 """The record of a call's attempts."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 from shield_core._records import html
 from shield_core._records.usage import Usage
@@ -38,6 +40,13 @@ class Attempt:
 
 class Attempts(tuple[Attempt, ...]):
     """One `Attempt` for each answered request, in order."""
+
+    def __new__(cls, attempts: Iterable[Attempt] = ()) -> Self:
+        return super().__new__(cls, attempts)
+
+    def _asdict(self) -> dict[str, Any]:
+        """LangGraph's checkpointers store this, and call the class with it."""
+        return {"attempts": list(self)}
 
     @property
     def usage(self) -> Usage:

@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 
 Route = Literal["native", "tool", "json_mode", "text"]
 Listener = Callable[[Any], object]
+Checker = Callable[[Any], object]
 Documented = TypeVar("Documented")
 
 
@@ -40,6 +41,8 @@ class Options(TypedDict, total=False):
         partials: True streams `Partial` snapshots before the value.
         on_event: A function, or several, to call with each `Event`.
         enabled: False makes one plain call, and returns its output unread.
+        check_tools: False hands on an agent's tool calls as they come. By default they are checked.
+        check: Functions of the valid value, plain or async. A ValueError from one goes back to the model.
     """
 
     # Editors show the text under a field, and help() shows only the text above. A test keeps them equal.
@@ -83,6 +86,10 @@ class Options(TypedDict, total=False):
     """A function, or several, to call with each `Event`."""
     enabled: bool
     """False makes one plain call, and returns its output unread."""
+    check_tools: bool
+    """False hands on an agent's tool calls as they come. By default they are checked."""
+    check: Checker | Sequence[Checker] | None
+    """Functions of the valid value, plain or async. A ValueError from one goes back to the model."""
 
 
 def explains_options(entry_point: Documented) -> Documented:
@@ -117,6 +124,12 @@ class Settings:
     partials: bool = False
     on_event: Listener | Sequence[Listener] | None = None
     enabled: bool = True
+    check_tools: bool = True
+    check: Checker | Sequence[Checker] | None = None
+
+    @property
+    def checks(self) -> Sequence[Checker]:
+        return [self.check] if callable(self.check) else self.check or []
 
     @property
     def listeners(self) -> Sequence[Listener]:

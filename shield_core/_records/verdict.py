@@ -44,6 +44,9 @@ class Failure:
     kind: FailureKind
     issues: tuple[Issue, ...]
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "issues", tuple(self.issues))  # A checkpointer hands back a list.
+
 
 @dataclass(frozen=True, slots=True)
 class Repair:

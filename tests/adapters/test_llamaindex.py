@@ -136,7 +136,7 @@ def test_as_structured_llm(server, llm):
     server.script(*[BAD, GOOD] * 2)
     assert structured.complete('Acme {"a": 1}').raw == INVOICE
     assert [each.raw for each in structured.stream_chat([ChatMessage("Acme")])] == [INVOICE]
-    assert server.sent[0].turns == [("user", 'Acme {"a": 1}')]
+    assert server.sent[0].turns[-1] == ("user", 'Acme {"a": 1}')
 
 
 @pytest.mark.parametrize("response_mode", ["compact", "tree_summarize"])

@@ -67,7 +67,7 @@ def test_every_mode_sends_the_same_requests(server, model):
 def test_record_has_every_turn(server, ask):
     server.script(BAD, "{}", GOOD)
     record = ask(include_raw=True)
-    assert record.keys() == {"raw", "parsed", "parsing_error", "attempts", "messages"}
+    assert record.keys() == {"raw", "parsed", "parsing_error", "attempts", "messages", "evidence"}
     assert [message.content for message in record["messages"]][::2] == [BAD, "{}", GOOD]
     assert [message.content for message in record["messages"]][1::2] == [
         each.feedback for each in record["attempts"][:2]

@@ -33,16 +33,34 @@ DIALECTS = [
     "[forecast(city='Oslo', days=3)]",
     '```tool_code\nprint(default_api.forecast(city="Oslo", days=3))\n```',
 ]
+WITHIN_A_TURN = [each for each in DIALECTS if not each.endswith(("<|eom_id|>", "<|call|>"))]
+
+
+def find(text):
+    return written_calls(text, ["forecast", "a", "b"], lambda _tool, key: TYPES.get(key, set()))
 
 
 def calls(text):
-    found = written_calls(text, lambda _tool, key: TYPES.get(key, set()))
+    found = find(text).calls
     return [(name, arguments and json.loads(arguments)) for name, arguments in found]
 
 
 @pytest.mark.parametrize("text", DIALECTS)
 def test_each_dialect(text):
-    assert calls(text) == calls(f"Un momento.\n{text}") == [("forecast", ARGUMENTS)]
+    assert calls(text) == [("forecast", ARGUMENTS)]
+    assert (find(text).start, find(text).is_sure) == (0, True)
+
+
+@pytest.mark.parametrize("text", [each for each in WITHIN_A_TURN if each.startswith(("<", "[TOOL"))])
+def test_tags_make_a_call_even_after_words(text):
+    found = find(f"Un momento.\n{text}")
+    assert (len(found.calls), found.start, found.is_sure) == (1, len("Un momento.\n"), True)
+
+
+@pytest.mark.parametrize("text", WITHIN_A_TURN)
+@pytest.mark.parametrize("around", ["Por ejemplo:\n```\nCALL\n```", "CALL\nAsí se hace."])
+def test_call_that_may_only_be_shown_is_never_sure(text, around):
+    assert not find(around.replace("CALL", text)).is_sure
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,162 @@
+"""One `chat_with_tools` call through the loop, and its checked calls put back into the response."""
+
+import json
+from collections.abc import AsyncGenerator, Generator, Iterator, Mapping, Sequence
+from contextlib import aclosing, closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from llama_index.core.base.llms.types import ChatMessage, ChatResponse, TextBlock, ToolCallBlock
+from llama_index.core.llms import LLM
+from llama_index.core.llms.llm import ToolSelection
+from llama_index.core.tools import BaseTool
+
+from llamaindex_shield._channel import LLMChannel
+from llamaindex_shield._responses import Gatherer
+from shield_core import Usage
+from shield_core._adapter import Handover, Outcome, Reply, Tool, ToolCall, ToolDoor, bodies, drivers
+
+
+@dataclass
+class _ToolChannel(LLMChannel):
+    def _chat(self, llm: LLM, prefix: str, messages: list[ChatMessage], kwargs: dict[str, Any]) -> Any:
+        return getattr(llm, f"{prefix}chat_with_tools")(chat_history=messages, **kwargs)
+
+    def to_reply(self, output: Any) -> Reply:
+        return _with_all_calls(self.llm, super().to_reply(output))
+
+    def gatherer(self) -> Gatherer:
+        return _ToolGatherer(self.llm)
+
+
+class _ToolGatherer(Gatherer):
+    def __init__(self, llm: LLM) -> None:
+        super().__init__()
+        self._llm = llm
+
+    def reply(self) -> Reply:
+        return _with_all_calls(self._llm, super().reply())
+
+
+def _with_all_calls(llm: LLM, reply: Reply) -> Reply:
+    """A client that we do not know may keep its calls anywhere, but can be asked for them."""
+    if reply.calls or not isinstance(reply.raw, ChatResponse):
+        return reply
+    calls = (
+        ToolCall.of(each.tool_id, each.tool_name, each.tool_kwargs) for each in _selections(llm, reply.raw)
+    )
+    return replace(reply, calls=tuple(calls))
+
+
+def _selections(llm: Any, response: ChatResponse) -> list[ToolSelection]:
+    """The calls that an agent would run."""
+    try:
+        return list(llm.get_tool_calls_from_response(response, error_on_no_tool_call=False))
+    except (AttributeError, TypeError, ValueError, NotImplementedError):  # They are not in its form.
+        return []
+
+
+class ToolStep:
+    """It takes the arguments of `chat_with_tools`."""
+
+    def __init__(
+        self,
+        llm: LLM,
+        options: Mapping[str, Any],
+        /,
+        tools: Sequence[BaseTool],
+        user_msg: str | ChatMessage | None = None,
+        chat_history: Sequence[ChatMessage] | None = None,
+        *flags: bool,
+        **kwargs: Any,
+    ) -> None:
+        messages = list(chat_history or ())
+        if user_msg:
+            messages.append(ChatMessage(user_msg) if isinstance(user_msg, str) else user_msg)
+        kwargs |= dict(zip(("verbose", "allow_parallel_tool_calls", "tool_required"), flags, strict=False))
+        self._channel = _ToolChannel(llm, messages, kwargs | {"tools": tools})
+        described = [Tool(tool.metadata.get_name(), tool.metadata.fn_schema) for tool in tools]
+        self._call = ToolDoor(options).begin(self._channel.describe(), tools=described)
+
+    def run(self) -> ChatResponse:
+        return self._response(drivers.run(self._call, self._channel))
+
+    async def arun(self) -> ChatResponse:
+        return self._response(await drivers.arun(self._call, self._channel))
+
+    def stream(self) -> Generator[ChatResponse, None, None]:
+        with closing(drivers.stream(self._call, self._channel)) as steps:
+            for step in steps:
+                yield from self._pieces(step)
+
+    async def astream(self) -> AsyncGenerator[ChatResponse, None]:
+        async with aclosing(drivers.astream(self._call, self._channel)) as steps:
+            async for step in steps:
+                for piece in self._pieces(step):
+                    yield piece
+
+    def _pieces(self, step: Any) -> list[ChatResponse]:
+        """An agent acts on a stream's last piece. Calls that are still arriving are never among them."""
+        if not isinstance(step, Outcome):
+            return [step.raw]
+        response, handover = self._response(step), step.handover
+        assert handover
+        if handover.held is not None and not handover.calls:
+            return [delta.raw for delta in handover.held]
+        return [response.model_copy(update={"delta": handover.unshown_text})]
+
+    def _response(self, outcome: Outcome) -> ChatResponse:
+        outcome.unwrap()
+        response: ChatResponse = outcome.reply.raw
+        if len(outcome.attempts) > 1:
+            response = with_total_usage(response, outcome.attempts.usage)
+        if outcome.handover and outcome.handover.is_mended:
+            return self._rewritten(response, outcome.handover)
+        return response
+
+    def _rewritten(self, response: ChatResponse, handover: Handover) -> ChatResponse:
+        """In the first form that the client itself reads back as the checked calls."""
+        meant = [(call.name, json.loads(call.arguments)) for call in handover.calls]
+        for message in _forms(response, handover):
+            rewritten = response.model_copy(update={"message": message})
+            if [
+                (each.tool_name, each.tool_kwargs) for each in _selections(self._channel.llm, rewritten)
+            ] == meant:
+                return rewritten
+        client = type(self._channel.llm).__name__
+        raise RuntimeError(f"A mended tool call cannot be handed back to {client}. Set check_tools=False.")
+
+
+def _forms(response: ChatResponse, handover: Handover) -> Iterator[ChatMessage]:
+    message, calls = response.message, handover.calls
+    kept: list[Any] = [block for block in message.blocks if not isinstance(block, TextBlock | ToolCallBlock)]
+    kept += [TextBlock(text=handover.text)] if handover.text else []
+
+    def form(blocks: list[ToolCallBlock], **kwargs: Any) -> ChatMessage:
+        changes = {"blocks": [*kept, *blocks], "additional_kwargs": message.additional_kwargs | kwargs}
+        return message.model_copy(update=changes)
+
+    as_text = [_block(call, call.arguments) for call in calls]
+    if bodies.at(response.raw, "choices") is not None or "tool_calls" in message.additional_kwargs:
+        # OpenAI's chat form. Some clients take nothing else, and a program's stream looks only there.
+        entries = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            for call in calls
+        ]
+        yield form([], tool_calls=entries)
+        yield form(as_text, tool_calls=entries)
+    yield form([_block(call, json.loads(call.arguments)) for call in calls])
+    yield form(as_text)
+
+
+def _block(call: ToolCall, arguments: Any) -> ToolCallBlock:
+    return ToolCallBlock(tool_call_id=call.id or None, tool_name=call.name, tool_kwargs=arguments)
+
+
+def with_total_usage(response: Any, usage: Usage) -> Any:
+    counts = {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+    }
+    return response.model_copy(update={"additional_kwargs": response.additional_kwargs | counts})

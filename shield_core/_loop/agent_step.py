@@ -1,0 +1,113 @@
+"""The loop for a model that has tools of the user's, whose calls the caller is going to run."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from uuid import uuid4
+
+from shield_core._extract.calls import written_calls
+from shield_core._loop.channel import Model
+from shield_core._loop.gate import Gate
+from shield_core._loop.ledger import Handover, Outcome
+from shield_core._loop.loop import Call
+from shield_core._loop.question import Question, Strategy
+from shield_core._loop.routes import INSTRUCTED
+from shield_core._loop.strategies import tool_calls
+from shield_core._prompt.brief import Brief
+from shield_core._providers.finish import classify
+from shield_core._providers.wire import wire_schema
+from shield_core._read.judge import Judge, Reading
+from shield_core._read.reader import unfinished
+from shield_core._read.tools import CallsReading, ReadCall, Toolbox
+from shield_core._records.exchange import Delta, Finish, Reply, ToolCall
+from shield_core._records.verdict import FailureKind, Flaw, Repair
+from shield_core._watch.events import Event
+
+_NOT_A_CALL = Flaw((), "A tool call is broken, or written as text. To use a tool, make a real tool call.")
+
+
+class AgentStep(Call):
+    """It ends with calls that are fit to run, or else with a valid value if it `wants_value`, or text."""
+
+    def __init__(
+        self,
+        brief: Brief,
+        model: Model,
+        judge: Judge,
+        session_id: str | None,
+        strategies: tuple[Strategy, ...],
+        toolbox: Toolbox,
+        wants_value: bool,
+    ) -> None:
+        super().__init__(brief, model, judge, session_id, (tool_calls, *strategies))
+        self._toolbox, self._wants_value = toolbox, wants_value
+        self._gate = Gate(toolbox.tools, holds_json=wants_value)
+
+    def preview(self, delta: Delta) -> Iterable[Delta]:
+        if self._ledger.attempts:  # Its words would repeat those that have been shown.
+            return ()
+        # Where the prompt asks for the value, any text may turn out to be part of the answer.
+        self._gate.is_shut |= self._wants_value and self._asker.route in INSTRUCTED
+        return self._gate.feed(delta)
+
+    def aborted(self, error: BaseException) -> Event | None:
+        return super().aborted(error) if self._wants_value or self._ledger.attempts else None
+
+    def _outcome(self, reading: Reading, why_stopped: str) -> Outcome:
+        outcome = super()._outcome(reading, why_stopped)
+        if not isinstance(reading, CallsReading):
+            return outcome
+        if reading.kind and not (reading.calls and all(each.is_safe for each in reading.calls)):
+            return outcome
+        calls = tuple(replace(each.call, arguments=each.reading.json or "") for each in reading.calls)
+        sent = tuple(replace(call, arguments=call.arguments.strip()) for call in outcome.reply.calls)
+        is_mended = calls != sent
+        held = None if is_mended or len(outcome.attempts) > 1 else self._gate.held
+        return replace(
+            outcome, error=None, handover=Handover(reading.text, calls, is_mended, self._gate.shown, held)
+        )
+
+    def _read(self, question: Question, reply: Reply) -> Reading:
+        finish, wire = classify(reply.finish_reason), wire_schema(self._task.reader.contract)
+        is_answer = self._wants_value and all(wire.is_named(call.name) for call in reply.calls)
+        reading = None
+        if not reply.calls:
+            reading = self._read_text(reply, finish)
+        elif not is_answer:
+            believes = self._insists(question, reply)
+            calls = [self._toolbox.read(call, finish, believes=believes) for call in reply.calls]
+            reading = CallsReading.of(calls, reply.text)
+        self._ledger.reader = (reading and reading.reader) or self._task.reader
+        return reading or super()._read(question, reply)
+
+    def _read_text(self, reply: Reply, finish: Finish) -> CallsReading | None:
+        """None if the text is meant as the value."""
+        written = written_calls(reply.text, self._toolbox.tools, self._toolbox.types_of)
+        if self._wants_value:
+            wire = wire_schema(self._task.reader.contract)
+            if all(not call.name or wire.is_named(call.name) for call in written.calls):
+                return None
+        if written.calls and written.is_sure and all(call.arguments for call in written.calls):
+            calls = [self._read_written(call.name, call.arguments or "", finish) for call in written.calls]
+            return CallsReading.of(calls, reply.text[: written.start].rstrip())
+        if not written.calls and self._may_pass_as_text(reply, finish):
+            return CallsReading(text=reply.text)
+        failed = unfinished(finish) or Reading(kind=FailureKind.SYNTAX, flaws=[_NOT_A_CALL])
+        return CallsReading(kind=failed.kind, flaws=failed.flaws)
+
+    def _read_written(self, name: str, arguments: str, finish: Finish) -> ReadCall:
+        # Nine letters and digits are the one form of id that every vendor takes.
+        call = self._toolbox.read(ToolCall(uuid4().hex[:9], name, arguments), finish)
+        call.reading.repairs.append(Repair("tool_call", 0))
+        return call
+
+    def _may_pass_as_text(self, reply: Reply, finish: Finish) -> bool:
+        """A server that cannot parse a call sends an error, or an unfinished reply with nothing in it."""
+        if reply.raw is None:
+            return False
+        if (
+            finish is Finish.CONTEXT_FULL and self._ledger.attempts
+        ):  # Our feedback may have pushed out the input.
+            return False
+        if finish is Finish.REFUSAL or reply.finish_reason == "pause_turn":  # It is running tools of its own.
+            return True
+        return unfinished(finish) is None or bool(reply.text.strip())
