@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from uuid import uuid4
 
-from shield_core._extract.calls import written_calls
+from shield_core._extract.calls import Written, written_calls
 from shield_core._loop.channel import Model
 from shield_core._loop.gate import Gate
 from shield_core._loop.ledger import Handover, Outcome
@@ -82,10 +82,8 @@ class AgentStep(Call):
     def _read_text(self, reply: Reply, finish: Finish) -> CallsReading | None:
         """None if the text is meant as the value."""
         written = written_calls(reply.text, self._toolbox.tools, self._toolbox.types_of)
-        if self._wants_value:
-            wire = wire_schema(self._task.reader.contract)
-            if all(not call.name or wire.is_named(call.name) for call in written.calls):
-                return None
+        if self._wants_value and self._is_meant_as_value(reply, written):
+            return None
         if written.calls and written.is_sure and all(call.arguments for call in written.calls):
             calls = [self._read_written(call.name, call.arguments or "", finish) for call in written.calls]
             return CallsReading.of(calls, reply.text[: written.start].rstrip())
@@ -93,6 +91,13 @@ class AgentStep(Call):
             return CallsReading(text=reply.text)
         failed = unfinished(finish) or Reading(kind=FailureKind.SYNTAX, flaws=[_NOT_A_CALL])
         return CallsReading(kind=failed.kind, flaws=failed.flaws)
+
+    def _is_meant_as_value(self, reply: Reply, written: Written) -> bool:
+        wire = wire_schema(self._task.reader.contract)
+        if names := [call.name for call in written.calls if call.name]:
+            return all(map(wire.is_named, names))
+        # Off the tool route, a call that the server could not parse can only be to a real tool.
+        return self._asker.route == "tool" or reply.finish_reason != "tool_use_failed"
 
     def _read_written(self, name: str, arguments: str, finish: Finish) -> ReadCall:
         # Nine letters and digits are the one form of id that every vendor takes.
