@@ -138,7 +138,6 @@ def test_check_schema():
         ("wide_union", "/any_of"),
         ("open_keys", "/extras"),
         ("not_strict", "/unique"),
-        ("optional_field", "/tree"),
         ("recursion", "/tree/children/*"),
     }
     assert check_schema(Address) == check_schema(list[Pet]) == check_schema(Annotated[int, Field(ge=0)]) == []
