@@ -1,5 +1,7 @@
 """A real agent with three tools, in both frameworks, with and without us. Run it again to resume.
 
+A tool's result ends the agent, since SmolLM2 would answer it with the same call again.
+
 uv run python -m benchmarks.agents --model smollm2-1.7b-tools
 """
 
@@ -11,8 +13,10 @@ from itertools import product
 from pathlib import Path
 
 from langchain.agents import create_agent
+from langchain_core.tools import tool
 from langchain_ollama import ChatOllama
 from llama_index.core.agent.workflow import FunctionAgent
+from llama_index.core.tools import FunctionTool
 from llama_index.llms.ollama import Ollama
 
 import langchain_shield
@@ -57,6 +61,7 @@ def tools_noting(ran):
 
 async def langchain(url, name, limit, tools, task, *, is_shielded):
     model = ChatOllama(model=name, base_url=url, temperature=0, num_predict=limit)
+    tools = [tool(each, return_direct=True) for each in tools]
     agent = create_agent(langchain_shield.shield(model) if is_shielded else model, tools)
     await agent.ainvoke({"messages": [task]}, {"recursion_limit": 2 * MAX_STEPS})
 
@@ -65,6 +70,7 @@ async def llamaindex(url, name, limit, tools, task, *, is_shielded):
     llm = Ollama(
         name, url, 0, context_window=4096, request_timeout=3600, additional_kwargs={"num_predict": limit}
     )
+    tools = [FunctionTool.from_defaults(each, return_direct=True) for each in tools]
     agent = FunctionAgent(
         tools=tools, llm=llamaindex_shield.shield(llm) if is_shielded else llm, timeout=None
     )
@@ -94,7 +100,7 @@ def table(rows):
             raised=bool(row["error"]),
             calls=row["calls"],
         )
-    yield "| limit | agent | tasks | run rightly | run wrongly or again | raised | calls |"
+    yield "| limit | agent | tasks | run rightly | run with wrong arguments | raised | calls |"
     yield "|---|---|--:|--:|--:|--:|--:|"
     for (limit, framework, is_shielded), tally in sorted(tallies.items()):
         counts = " | ".join(str(int(tally[name])) for name in ("tasks", "right", "wrong", "raised", "calls"))

@@ -11,7 +11,7 @@ import pytest
 from nbclient import NotebookClient
 
 from scripts import write_reference
-from shield_core import FailureKind, validate_and_repair
+from shield_core import FailureKind, Options, validate_and_repair
 from tests.support.clients import GOOD
 
 ROOT = Path(__file__).parents[1]
@@ -34,11 +34,16 @@ def test_examples(page, server, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for target in re.findall(r"\]\(([^)#]+)[^)]*\)", page.read_text("utf-8")):
-        assert (page.parent / target).exists(), target
+        assert target.startswith("https://") or (page.parent / target).exists(), target
 
 
 def test_reference_is_current():
     assert write_reference.PAGE.read_text("utf-8") == write_reference.reference()
+
+
+def test_table_of_options():
+    rows = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/options.md").read_text("utf-8"), re.MULTILINE)
+    assert rows == list(Options.__annotations__)
 
 
 def test_table_of_repair_codes():
