@@ -29,7 +29,7 @@ QUOTES = tuple("\"`'“")
 END_OF_MEMBER = re.compile(
     r"""
     ["`'”] [nrt ]*+ ,? [nrt ]*+                 # line breaks are letters by now
-    (?: ["']? [\w ]*+ ["']? : | \} | ``` | \Z     # the next key, or the end
+    (?: ["']? [\w -]*+ ["']? : | \} | ``` | \Z     # the next key, or the end
       | (?://|\#) [ ] )
     """,
     re.VERBOSE,
