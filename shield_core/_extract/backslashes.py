@@ -11,6 +11,7 @@ import re
 from enum import Enum, auto
 
 from shield_core._extract import latex
+from shield_core._extract.grammar import pattern
 from shield_core._extract.latex import POSSIBLE_COMMAND, SURE_COMMAND
 
 ADVICE = (
@@ -19,15 +20,15 @@ ADVICE = (
     r"\u0008 for \b, \u000c for \f."
 )
 
-_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|.)|\0\0", re.DOTALL)
-_CONTROL_ESCAPE = re.compile(r"\\[bfnrt]")
+_ESCAPE = pattern(r"\\(?:u[0-9a-fA-F]{4}|.)|\0\0", re.DOTALL)
+_CONTROL_ESCAPE = pattern(r"\\[bfnrt]")
 _CODES = {r"\b": r"\u0008", r"\f": r"\u000c", r"\n": r"\u000a", r"\r": r"\u000d", r"\t": r"\u0009"}
 _INVALID = r'\\(?!["/bfnrt]|u[0-9a-fA-F]{4})'
-_INVALID_ESCAPE = re.compile(_INVALID)
-_SHOWS_NO_ESCAPING = re.compile(rf"{_INVALID}|\\{SURE_COMMAND}")
-_SURE_COMMAND = re.compile(rf"\\{SURE_COMMAND}")
-_POSSIBLE_COMMAND = re.compile(rf"\\{POSSIBLE_COMMAND}")
-_ESCAPE_ELSEWHERE = re.compile(
+_INVALID_ESCAPE = pattern(_INVALID)
+_SHOWS_NO_ESCAPING = pattern(rf"{_INVALID}|\\{SURE_COMMAND}")
+_SURE_COMMAND = pattern(rf"\\{SURE_COMMAND}")
+_POSSIBLE_COMMAND = pattern(rf"\\{POSSIBLE_COMMAND}")
+_ESCAPE_ELSEWHERE = pattern(
     r"""
     \\ (?: [xuU][0-9a-fA-F]{2} | u\{      # a character's code, or a broken one
          | 0 | [0-7]{3}                   # in octal
@@ -39,7 +40,7 @@ _ESCAPE_ELSEWHERE = re.compile(
 )
 
 _EXTENSION = r"\.[A-Za-z][A-Za-z0-9]{0,4}"
-_WHOLE_PATH = re.compile(
+_WHOLE_PATH = pattern(
     rf"""
     (?: [A-Za-z]: | \0\0[\w.$-]++ | %\w++% | \.\.? | ~      # a drive, a server or a starting point,
       | [\w-]++ (?= .*{_EXTENSION}\Z )                      # or a folder, if a file's name comes last
@@ -51,7 +52,7 @@ _WHOLE_PATH = re.compile(
 )
 _NAME = r"\\[bfnrt][a-z_][\w-]*+"  # A folder or a file whose first letter makes an escape.
 _COMMON_FOLDER = r"(?:temp|tmp|tests?|tools|new|notes|node_modules)(?![a-z])"
-_SECOND_READING = re.compile(
+_SECOND_READING = pattern(
     rf"""
     # No text holds these control characters next to a word.
       \\[fr][a-z] | \\b[\w(\[\0] | (?<!\\[bfnrt]) (?<=[\w)\]+*?]) \\b
@@ -79,7 +80,7 @@ _SECOND_READING = re.compile(
     """,
     re.VERBOSE,
 )
-_WORTH_A_LOOK = re.compile(
+_WORTH_A_LOOK = pattern(
     rf"""
     \\ (?: [bf] | r[a-z] | (?<=:\\)r | {SURE_COMMAND} | {POSSIBLE_COMMAND} | {_COMMON_FOLDER}
          | [nt][a-z_][\w-]*+ (?: \\ | " | {_EXTENSION} )
@@ -88,8 +89,8 @@ _WORTH_A_LOOK = re.compile(
     """,
     re.VERBOSE,
 )
-_WORD = re.compile(r"\S++")
-_LETTERS = re.compile(r"[a-z]*+")
+_WORD = pattern(r"\S++")
+_LETTERS = pattern(r"[a-z]*+")
 
 
 def may_be_literal(json_text: str) -> bool:

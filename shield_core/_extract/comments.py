@@ -17,25 +17,26 @@ from shield_core._extract.grammar import (
     QUOTES,
     SCALAR,
     SPACE,
+    pattern,
 )
 
 INCOMPLETE = "Part of the value may be left out. Write all of it, with no comments and no '...'."
 
 _SIGN = r"(?:\#|//|/\*)"
-_PLAINLY_A_COMMENT = re.compile(rf'{_SIGN}\s|/\*[^"]*\*/')
-_ADMITS_A_GAP = re.compile(rf"{ELLIPSIS}|\b(?:omitted|truncated)\b", re.IGNORECASE)
-_BRACED = re.compile(r"\{[^{}]*+\}")
-_HOLDS_MEMBER = re.compile(
+_PLAINLY_A_COMMENT = pattern(rf'{_SIGN}\s|/\*[^"]*\*/')
+_ADMITS_A_GAP = pattern(rf"{ELLIPSIS}|\b(?:omitted|truncated)\b", re.IGNORECASE)
+_BRACED = pattern(r"\{[^{}]*+\}")
+_HOLDS_MEMBER = pattern(
     rf"""
       (?: \A{_SIGN} | , ) \s*+ {QUOTED_KEY} \s*+ (?: {SCALAR} | [\[{{'] )
     | {QUOTED_KEY} \s*+ (?:{SCALAR}) \s*+ [,}}] \s*+ (?: \Z | " )
     """,
     re.VERBOSE,
 )
-_CLOSER_AHEAD = re.compile(rf"{GAP}[\]}}]")
-_LIST_AHEAD = re.compile(rf"{INDENT}(?:{QUOTED_KEY}|{BARE_KEY}:){SPACE}\[")
-_CONTAINER_AHEAD = re.compile(rf"{SPACE}[\[{{]")
-_DIVISION = re.compile(
+_CLOSER_AHEAD = pattern(rf"{GAP}[\]}}]")
+_LIST_AHEAD = pattern(rf"{INDENT}(?:{QUOTED_KEY}|{BARE_KEY}:){SPACE}\[")
+_CONTAINER_AHEAD = pattern(rf"{SPACE}[\[{{]")
+_DIVISION = pattern(
     rf"""
     // \s*+ [(\s]*+ {NUMBER}        # a divisor,
     [-+*/()\d.\s]*+                 # more arithmetic, and no words
@@ -43,10 +44,10 @@ _DIVISION = re.compile(
     """,
     re.VERBOSE,
 )
-_QUOTATION = re.compile(r"""(?<![A-Za-z0-9#/])(["'])(?![\s,])[^"'\n]++(?<!\s)\1""")
-_COMMENT_ON_THE_LINE = re.compile(rf"{INDENT},?{INDENT}(?:```{INDENT})?{COMMENT}")
-_COMMENT_BELOW = re.compile(r"[\s,]*+(?://|/\*)")
-_COMMENT_ABOVE = re.compile(r"(?:^\s*+//.*+|\*/)\s*+\Z", re.MULTILINE)
+_QUOTATION = pattern(r"""(?<![A-Za-z0-9#/])(["'])(?![\s,])[^"'\n]++(?<!\s)\1""")
+_COMMENT_ON_THE_LINE = pattern(rf"{INDENT},?{INDENT}(?:```{INDENT})?{COMMENT}")
+_COMMENT_BELOW = pattern(r"[\s,]*+(?://|/\*)")
+_COMMENT_ABOVE = pattern(r"(?:^\s*+//.*+|\*/)\s*+\Z", re.MULTILINE)
 
 
 def continues_value(comment: re.Match[str], value_end: int) -> bool:

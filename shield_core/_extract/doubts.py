@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from shield_core._extract import backslashes, leaks
-from shield_core._extract.grammar import STRING
+from shield_core._extract.grammar import STRING, pattern
 
 BLANK_FORM_ADVICE = (
     "Every value is a blank. Fill in the real values. "
     r"If the blanks are meant, write the first character of one as a code: \u005f for _, \u002e for a dot."
 )
 
-_STRINGS = re.compile(STRING)
-_BLANK = re.compile(r"_{2,}|\.\.\.")
+_STRINGS = pattern(STRING)
+_BLANK = pattern(r"_{2,}|\.\.\.")
 
 
 class Doubt(NamedTuple):

@@ -12,10 +12,11 @@ from shield_core._extract.grammar import (
     ONE_LINE_STRING,
     QUOTED_KEY,
     QUOTES,
+    pattern,
 )
 from shield_core._records.verdict import FailureKind, Unreadable
 
-_BRACKET_OR_STRING = re.compile(
+_BRACKET_OR_STRING = pattern(
     rf"""
       (?<=[\[{{,:]) \s*+ {ONE_LINE_STRING}
     | (?P<bracket> [\[\]{{}}] )
@@ -23,7 +24,7 @@ _BRACKET_OR_STRING = re.compile(
     """,
     re.VERBOSE | re.MULTILINE,
 )
-_RUNS_ON = re.compile(
+_RUNS_ON = pattern(
     rf"""
     \s*+
     (?: {QUOTED_KEY}
@@ -35,7 +36,7 @@ _RUNS_ON = re.compile(
     """,
     re.VERBOSE,
 )
-_AFTER_KEY = re.compile(
+_AFTER_KEY = pattern(
     rf"""
     (?: (?:^|[,{{]) \s*+ {ONE_LINE_STRING}               # a quoted key,
       | : \s*+ {ONE_LINE_STRING} , \s*+ {BARE_KEY}       # or a bare one after another member
@@ -43,7 +44,7 @@ _AFTER_KEY = re.compile(
     """,
     re.VERBOSE | re.MULTILINE,
 )
-_IN_OPEN_BRACKET = re.compile(
+_IN_OPEN_BRACKET = pattern(
     r"""
     (?<![:;=-]) [\[{]          # a bracket that is no smiley,
     [^\[\]{}()\n]* (?: , | ": )  # and then an item or a key
@@ -51,8 +52,8 @@ _IN_OPEN_BRACKET = re.compile(
     """,
     re.VERBOSE,
 )
-_GOES_ON = re.compile(rf"[\s,(]*+(?:{FENCE}[\s(]*+)?(?:{ELLIPSIS}|(?:and|\+) ?\d++ more)")
-_ELLIPSIS_ABOVE = re.compile(rf"^{INDENT}{ELLIPSIS}[\s,]*+\Z", re.MULTILINE)
+_GOES_ON = pattern(rf"[\s,(]*+(?:{FENCE}[\s(]*+)?(?:{ELLIPSIS}|(?:and|\+) ?\d++ more)")
+_ELLIPSIS_ABOVE = pattern(rf"^{INDENT}{ELLIPSIS}[\s,]*+\Z", re.MULTILINE)
 
 
 def fragment() -> Unreadable:

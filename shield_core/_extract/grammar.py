@@ -4,6 +4,9 @@ Each piece can stand in a verbose pattern or a plain one. Repeats are possessive
 package, so that no input makes a pattern backtrack.
 """
 
+import re
+from typing import Any, cast
+
 from shield_core._records.verdict import FailureKind, Unreadable
 
 MAX_BYTES = 2**24
@@ -41,6 +44,21 @@ LETTER = r"[^\W\d_]"
 UNSPACED = r"[\u0e00-\u0eff\u3000-\u9fff\uac00-\ud7af]"  # Scripts in which a word may touch the next.
 PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 CLOSERS = {"{": "}", "[": "]"}
+
+
+class _Uncompiled:
+    def __init__(self, source: str, flags: int) -> None:
+        self.source, self.options = source, flags
+
+    def __getattr__(self, method: str) -> Any:
+        bound = getattr(re.compile(self.source, self.options), method)
+        setattr(self, method, bound)
+        return bound
+
+
+def pattern(source: str, flags: int = 0) -> re.Pattern[str]:
+    """Like `re.compile`, but at the first use. Compiling them all would double the time of our import."""
+    return cast("re.Pattern[str]", _Uncompiled(source, flags))
 
 
 def too_deep() -> Unreadable:

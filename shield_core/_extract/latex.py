@@ -5,6 +5,8 @@ The patterns here see a doubled backslash as two NULs, so each backslash that is
 
 import re
 
+from shield_core._extract.grammar import pattern
+
 # Read as an escape, each of these would leave a stump that no text holds, such as a tab and "imes".
 SURE_COMMAND = r"""(?x:
     (?: b (?: egin | eta | ar | f | inom | ig[a-z]* | mod | oxed | old[a-z]* | ot
@@ -23,7 +25,7 @@ POSSIBLE_COMMAND = r"""(?x:
     ) (?![A-Za-z])
 )"""
 
-_MATH = re.compile(
+_MATH = pattern(
     r"""
       (?P<display> \$\$ [^$]*+ \$\$ | (?:\\|\0\0)\[ (?: [^\\\0]++ | [\\\0](?![\[\]]) )*+ [\\\0]\] )
     | (?P<inline>
@@ -33,7 +35,7 @@ _MATH = re.compile(
     """,
     re.VERBOSE,
 )
-_SIGN_OF_LATEX = re.compile(
+_SIGN_OF_LATEX = pattern(
     rf"""
       \\ [(\[{{$%]
     | \\ {SURE_COMMAND}
@@ -42,8 +44,8 @@ _SIGN_OF_LATEX = re.compile(
     """,
     re.VERBOSE,
 )
-_REGEX_CLASS = re.compile(r"\\[dwsDWS](?![A-Za-z])")
-_BACKSLASH = re.compile(r"\\")
+_REGEX_CLASS = pattern(r"\\[dwsDWS](?![A-Za-z])")
+_BACKSLASH = pattern(r"\\")
 
 
 def is_latex(masked: str) -> bool:

@@ -6,7 +6,7 @@ Strings are examined as they are spelled, so a writer who means such a thing can
 import re
 from collections.abc import Iterator
 
-from shield_core._extract.grammar import LETTER, UNSPACED
+from shield_core._extract.grammar import LETTER, UNSPACED, pattern
 from shield_core._extract.markers import SPECIAL_TOKEN
 
 TOKEN_ADVICE = (
@@ -20,8 +20,8 @@ NUL_ADVICE = (
 
 # Documents have elements of these names too, so only one that lacks its partner has leaked.
 _PAIRED_NAMES = {"parameter", "invoke", "function", "function_calls", "tool_call", "think", "s"}
-_TAG = re.compile(r"<(?P<slash>/?)(?:\w++:)?(?P<name>[\w-]++)(?:[ =][^<>]{0,200}+)?(?<!/)>")
-_TOKEN = re.compile(
+_TAG = pattern(r"<(?P<slash>/?)(?:\w++:)?(?P<name>[\w-]++)(?:[ =][^<>]{0,200}+)?(?<!/)>")
+_TOKEN = pattern(
     rf"""
       (?!</?s>) {SPECIAL_TOKEN}
     | <\|\\"\|> | <escape> | <ctrl\d++>        # what some models write for a quote
@@ -31,22 +31,22 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
-_CODE = re.compile(r"```.*?```|`[^`]++`", re.DOTALL)
-_ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|.)")
-_NUL_AT_LETTER = re.compile(
+_CODE = pattern(r"```.*?```|`[^`]++`", re.DOTALL)
+_ESCAPE = pattern(r"\\(?:u[0-9a-fA-F]{4}|.)")
+_NUL_AT_LETTER = pattern(
     rf"(?P<before>{LETTER})?(?:\\u0000)++(?P<after>{LETTER})?|{_ESCAPE.pattern}",
 )
-_BEFORE_A_WORD = re.compile(rf"""(?:[ ("'“‘«„「（：，/]|{UNSPACED})\Z""")
-_AFTER_A_WORD = re.compile(rf"""[ )'”’»“」）.,;:!?，：/]|\\"|{UNSPACED}""")
-_SENTENCE_END = re.compile(r"[.!?。！？] *+\Z")
-_SPOKEN_WORD = re.compile(rf"{UNSPACED}{{2}}|{LETTER}++")
+_BEFORE_A_WORD = pattern(rf"""(?:[ ("'“‘«„「（：，/]|{UNSPACED})\Z""")
+_AFTER_A_WORD = pattern(rf"""[ )'”’»“」）.,;:!?，：/]|\\"|{UNSPACED}""")
+_SENTENCE_END = pattern(r"[.!?。！？] *+\Z")
+_SPOKEN_WORD = pattern(rf"{UNSPACED}{{2}}|{LETTER}++")
 _WORDS_IN_A_SENTENCE = 3
 
 
 def may_hold_leak(json_text: str) -> bool:
-    """A quick look. False if no string in the text can hold one."""
+    """False if no string in the text can hold one. A single character is the quickest to look for."""
     has_tag = "<" in json_text and ">" in json_text
-    has_bracketed = "[TOOL_CALLS]" in json_text or "INST]" in json_text
+    has_bracketed = "S" in json_text and ("[TOOL_CALLS]" in json_text or "INST]" in json_text)
     return has_tag or has_bracketed or ("\\" in json_text and r"\u0000" in json_text)
 
 

@@ -2,6 +2,8 @@
 
 import re
 
+from shield_core._extract.grammar import pattern
+
 SPECIAL_TOKEN = r"""(?x:
       <[|｜] /? [^\W\d] [^<>\s]{2,40} (?<=[|｜]) >      # <|im_end|>
     | <\|[a-z_]++> | <[a-z_]++\|>                      # <|turn> and <turn|>
@@ -53,11 +55,11 @@ OPENER = rf"{REASONING_OPENER}|{OTHERS_TURN}"
 CLOSER = rf"{REASONING_CLOSER}|{OWN_TURN}"
 
 # With its special tokens stripped, gpt-oss's reasoning begins with the channel's name glued to a word.
-GLUED_OPENER = re.compile(r"analysis(?=[A-Z])")
+GLUED_OPENER = pattern(r"analysis(?=[A-Z])")
 
-_REASONING_MARK = re.compile(rf"(?P<opener>{REASONING_OPENER})|{REASONING_CLOSER}", re.IGNORECASE)
-_OWN_TURN = re.compile(OWN_TURN, re.IGNORECASE)
-_NEXT_MARK = re.compile(
+_REASONING_MARK = pattern(rf"(?P<opener>{REASONING_OPENER})|{REASONING_CLOSER}", re.IGNORECASE)
+_OWN_TURN = pattern(OWN_TURN, re.IGNORECASE)
+_NEXT_MARK = pattern(
     rf"""
       (?P<reasoning_closer> {REASONING_CLOSER} ) | {REASONING_OPENER}
     | (?P<others_turn> {OTHERS_TURN} ) | (?P<own_turn> {OWN_TURN} ) | {END_OF_TURN}
@@ -70,6 +72,11 @@ def is_mentioned(marker: re.Match[str]) -> bool:
     """Whether the marker is quoted, and so only talked about."""
     text, start = marker.string, marker.start()
     return start > 0 and text[start - 1] in "`\"'" and text.startswith(text[start - 1], marker.end())
+
+
+def has_stripped_marker(text: str) -> bool:
+    """Whether the text holds one of the two markers that are plain words."""
+    return bool(GLUED_OPENER.match(text)) or "assistantfinal" in text.lower()
 
 
 def nests(marker: re.Match[str]) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 
 from shield_core._extract import backslashes
-from shield_core._extract.grammar import FENCE, ONE_LINE_STRING, SPACE
+from shield_core._extract.grammar import FENCE, ONE_LINE_STRING, SPACE, pattern
 from shield_core._extract.mend import mend
 from shield_core._records.verdict import FailureKind, Unreadable
 
@@ -36,7 +36,7 @@ PARENTHESIS = r"""(?x:
     (?<=\w) \( (?= \s*+ (?: \w++ \s*+ =(?!=) | ["'][^{\[] | [\w.-]++ , | \) ) )
 )"""
 
-_HEAD = re.compile(
+_HEAD = pattern(
     rf"""
     (?:functions\.)? (?P<name>{_NAME}) (?::\d++)?
     (?: ["']? > | \[CALL_ID\]\w++ | \[ARGS\] | <\|(?:constrain|channel)\|>\w++ | <[|｜][\w▁]++[|｜]>
@@ -44,7 +44,7 @@ _HEAD = re.compile(
     """,
     re.VERBOSE,
 )
-_ARGUMENT = re.compile(
+_ARGUMENT = pattern(
     rf"""
     \s*+
     (?: <{_PREFIX} param(?:eter)? (?: = | \s++name= ) ["']? (?P<key>[^<>"'\n]++) ["']?
@@ -54,19 +54,19 @@ _ARGUMENT = re.compile(
     """,
     re.VERBOSE,
 )
-_ARGUMENT_TAG = re.compile(rf"<(?P<slash>/?){_PREFIX}(?:param(?:eter)?|arg_key|arg_value)\b[^<>]*+>")
+_ARGUMENT_TAG = pattern(rf"<(?P<slash>/?){_PREFIX}(?:param(?:eter)?|arg_key|arg_value)\b[^<>]*+>")
 _CLOSER = rf"</{_PREFIX}(?:function|invoke|tool_call|tool)>"
-_CLOSER_AHEAD = re.compile(rf"\s*+{_CLOSER}")
-_END_OF_MARKUP = re.compile(rf"{_CLOSER}|<tool_call\|>|<end_function_call>|\Z")
-_FENCE_AHEAD = re.compile(rf"\s*+{FENCE}")
-_HAS_OTHER_SPELLING = re.compile(r'&(?:amp|lt|gt|quot|apos|#\w++);|<!\[CDATA\[|\A".*"\Z', re.DOTALL)
+_CLOSER_AHEAD = pattern(rf"\s*+{_CLOSER}")
+_END_OF_MARKUP = pattern(rf"{_CLOSER}|<tool_call\|>|<end_function_call>|\Z")
+_FENCE_AHEAD = pattern(rf"\s*+{FENCE}")
+_HAS_OTHER_SPELLING = pattern(r'&(?:amp|lt|gt|quot|apos|#\w++);|<!\[CDATA\[|\A".*"\Z', re.DOTALL)
 
-_CALLED = re.compile(rf"(?<![\w.])(?:(?P<printed>print\()|\w++ ?= ?)?(?P<name>{_NAME})\Z")
-_LIST_OF_CALLS = re.compile(rf"\[{SPACE}{_NAME}\(")
-_KEYWORD = re.compile(rf"{SPACE}(?P<key>\w++){SPACE}={SPACE}")
-_AFTER_ARGUMENT = re.compile(rf"{SPACE}(?:,|(?=\)))")
-_LAST_PARENTHESIS = re.compile(rf"{SPACE}\)")
-_PYTHON_TOKEN = re.compile(rf"{ONE_LINE_STRING}|(?P<open>\()|(?P<close>\))|(?P<stop>\n\n|{FENCE}|\Z)")
+_CALLED = pattern(rf"(?<![\w.])(?:(?P<printed>print\()|\w++ ?= ?)?(?P<name>{_NAME})\Z")
+_LIST_OF_CALLS = pattern(rf"\[{SPACE}{_NAME}\(")
+_KEYWORD = pattern(rf"{SPACE}(?P<key>\w++){SPACE}={SPACE}")
+_AFTER_ARGUMENT = pattern(rf"{SPACE}(?:,|(?=\)))")
+_LAST_PARENTHESIS = pattern(rf"{SPACE}\)")
+_PYTHON_TOKEN = pattern(rf"{ONE_LINE_STRING}|(?P<open>\()|(?P<close>\))|(?P<stop>\n\n|{FENCE}|\Z)")
 
 _JSON_TYPES = {"{": "object", "[": "array", '"': "string", "t": "boolean", "f": "boolean", "n": "null"}
 

@@ -23,24 +23,25 @@ from shield_core._extract.grammar import (
     QUOTES,
     SPACE,
     STRING,
+    pattern,
 )
 from shield_core._extract.markers import SPECIAL_TOKEN
 from shield_core._extract.strings import read_literal
 from shield_core._records.verdict import FailureKind, Repair, Unreadable
 
-_SPACE = re.compile(SPACE)
-_STRING = re.compile(rf"{STRING}(?!\w)")
-_FILLER = re.compile(rf"(?P<blank>{BLANK}++)|{grammar.COMMENT}")
-_CLOSER_AHEAD = re.compile(rf"{GAP}[\]}}]")
-_KEY_AHEAD = re.compile(QUOTED_KEY)
-_BARE_KEY = re.compile(rf"(?:{BARE_KEY}|0|[1-9][0-9]*+)(?={GAP}[:：])")
-_WORD = re.compile(r"[\w.+-]++")
-_CLEAN_WORD = re.compile(rf"{NUMBER}|true|false|null")
-_POINT_FIRST = re.compile(r"-?\.[0-9]++")
-_POINT_LAST = re.compile(r"-?(?:0|[1-9][0-9]*+)\.")
+_SPACE = pattern(SPACE)
+_STRING = pattern(rf"{STRING}(?!\w)")
+_FILLER = pattern(rf"(?P<blank>{BLANK}++)|{grammar.COMMENT}")
+_CLOSER_AHEAD = pattern(rf"{GAP}[\]}}]")
+_KEY_AHEAD = pattern(QUOTED_KEY)
+_BARE_KEY = pattern(rf"(?:{BARE_KEY}|0|[1-9][0-9]*+)(?={GAP}[:：])")
+_WORD = pattern(r"[\w.+-]++")
+_CLEAN_WORD = pattern(rf"{NUMBER}|true|false|null")
+_POINT_FIRST = pattern(r"-?\.[0-9]++")
+_POINT_LAST = pattern(r"-?(?:0|[1-9][0-9]*+)\.")
 _CLOSING_FENCE = rf"{FENCE}(?![\w{{\[])"
-_END = re.compile(rf"(?P<fence>{_CLOSING_FENCE})|\Z|{SPECIAL_TOKEN}|</\w++>")
-_CUT_TOKEN = re.compile(
+_END = pattern(rf"(?P<fence>{_CLOSING_FENCE})|\Z|{SPECIAL_TOKEN}|</\w++>")
+_CUT_TOKEN = pattern(
     rf"""
     (?!\.\.) [\w.+/-]*+                         # the start of a word, a number or a comment,
     {BLANK}*+ (?: \Z | {_CLOSING_FENCE} )       # and then nothing
@@ -240,7 +241,7 @@ class _Mender:
             )
 
     def skip_filler(self) -> None:
-        self.token_end = self.position
+        self.token_end, has_comment = self.position, False
         while True:
             if space := _SPACE.match(self.text, self.position):
                 self.position = space.end()
@@ -249,19 +250,23 @@ class _Mender:
                 return
             if filler["blank"]:
                 self.replace(filler.end(), " ", "whitespace")
+                continue
+            if has_comment:  # The second is not beside anything.
+                self.doubt(comments.INCOMPLETE)
             else:
-                self.comment(filler)
+                self.judge_comment(filler)
+            has_comment = True
+            self.replace(filler.end(), " ", "comment")
 
-    def comment(self, comment: re.Match[str]) -> None:
+    # Judgements.
+
+    def judge_comment(self, comment: re.Match[str]) -> None:
         if self.scalar_end and comments.continues_value(comment, self.scalar_end):
             raise self.syntax_fault(
                 'Write no comments and no arithmetic. Inside a string, write a quote as \\".'
             )
         if self.stack[-1:] != ["{"] or not comments.is_remark(comment, self.token_end, self.scalar_end):
             self.doubt(comments.INCOMPLETE)
-        self.replace(comment.end(), " ", "comment")
-
-    # Judgements.
 
     def is_backtick_string(self) -> bool:
         return (

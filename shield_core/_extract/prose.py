@@ -5,10 +5,10 @@
 
 import re
 
-from shield_core._extract.grammar import BARE_KEY, BLANK, FENCE, INDENT, QUOTES
+from shield_core._extract.grammar import BARE_KEY, BLANK, FENCE, INDENT, QUOTES, pattern
 from shield_core._extract.markers import SPECIAL_TOKEN
 
-_BEGINS_JSON = re.compile(
+_BEGINS_JSON = pattern(
     rf"""
       \{{ (?: {BLANK}*+ \{{ ){{0,200}}+ {BLANK}*+
       (?: [{QUOTES}}}{{] | (?:{BARE_KEY}|\d++) {BLANK}*+ (?:[:：]|\Z)       # a key
@@ -19,16 +19,16 @@ _BEGINS_JSON = re.compile(
     """,
     re.VERBOSE,
 )
-_PLACEHOLDER = re.compile(rf"\{{++{INDENT}[\w.]*+{INDENT}\}}++")
-_LABEL = re.compile(r"\[++[^\[\]{}\n,\"]*+\]++")
-_LINE_END = re.compile(rf"(?:(?!\n){BLANK})*+(?:\n|\Z|{FENCE}|</|{SPECIAL_TOKEN})")
-_SENTENCE_END = re.compile(rf"[.。`]*+{INDENT}(?:\n|\Z)")
-_INTRODUCES = re.compile(r"(?:[:：=→]|[-=]>|\b(?:is|are)|[是为])[\s*`]*+\Z")
-_ENDS_PASSAGE = re.compile(r"(?:[.!>▷`\]]|```\w++|assistantfinal)[\s*]*+\Z")
-_CITES = re.compile(r"\b(?:see|in|sources?|references?)[\s:*]*+\Z", re.IGNORECASE)
-_DATA_LANGUAGE = re.compile(r".*json.*|te?xt|plain.*|markdown|md|output|true|false|null")
-_ONE_OR_TWO_NUMBERS = re.compile(r"\[\s*+-?[\d.]++\s*+(?:,\s*+-?[\d.]++\s*+)?\]")
-_CITATION = re.compile(
+_PLACEHOLDER = pattern(rf"\{{++{INDENT}[\w.]*+{INDENT}\}}++")
+_LABEL = pattern(r"\[++[^\[\]{}\n,\"]*+\]++")
+_LINE_END = pattern(rf"(?:(?!\n){BLANK})*+(?:\n|\Z|{FENCE}|</|{SPECIAL_TOKEN})")
+_SENTENCE_END = pattern(rf"[.。`]*+{INDENT}(?:\n|\Z)")
+_INTRODUCES = pattern(r"(?:[:：=→]|[-=]>|\b(?:is|are)|[是为])[\s*`]*+\Z")
+_ENDS_PASSAGE = pattern(r"(?:[.!>▷`\]]|```\w++|assistantfinal)[\s*]*+\Z")
+_CITES = pattern(r"\b(?:see|in|sources?|references?)[\s:*]*+\Z", re.IGNORECASE)
+_DATA_LANGUAGE = pattern(r".*json.*|te?xt|plain.*|markdown|md|output|true|false|null")
+_ONE_OR_TWO_NUMBERS = pattern(r"\[\s*+-?[\d.]++\s*+(?:,\s*+-?[\d.]++\s*+)?\]")
+_CITATION = pattern(
     r"""
     \[++ \s*+ [1-9]\d{0,2}
     (?P<more> \s*+ [,–-] \s*+ [1-9]\d{0,2} )*+
@@ -36,12 +36,12 @@ _CITATION = re.compile(
     """,
     re.VERBOSE,
 )
-_INTERVAL_SO_FAR = re.compile(r"\([\w.∞+−-]++, ?[\w.∞+−-]++\Z")
-_EMPTY = re.compile(r"[\[{]\s*+[\]}]")
-_SUBSCRIPTED = re.compile(r"(?<!json)(?<=[A-Za-z0-9_)\]])\Z", re.IGNORECASE)
+_INTERVAL_SO_FAR = pattern(r"\([\w.∞+−-]++, ?[\w.∞+−-]++\Z")
+_EMPTY = pattern(r"[\[{]\s*+[\]}]")
+_SUBSCRIPTED = pattern(r"(?<!json)(?<=[A-Za-z0-9_)\]])\Z", re.IGNORECASE)
 
 # A flat bracket that closes on its own line, as the interval [10, 20) does.
-FLAT_BRACKET = re.compile(
+FLAT_BRACKET = pattern(
     r"""
       \[ [^\[\]{}\n"']*+ (?: \] | (?<=\)) | $ )
     | \[ [^\[\]{}()\n"']*+ \)

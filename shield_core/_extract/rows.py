@@ -1,16 +1,16 @@
 """Objects in a row, which are a list's items if nothing but their frames stands between them."""
 
-import re
 from itertools import pairwise
 
 from shield_core._extract import fragments, markers, markup
 from shield_core._extract.candidates import Candidate
+from shield_core._extract.grammar import pattern
 from shield_core._records.verdict import Repair
 
-_PUNCTUATION = re.compile(r"\s*+[,;]?\s*+")
-_TAG = re.compile(rf"{markup.FRAME}|{markers.SPECIAL_TOKEN}|</?[\w-]++>")
-_CALL_FRAME = re.compile(rf"{markup.FRAME}|<\|(?:im_start|python_tag)\|>")
-_DANGLING_COMMA = re.compile(r"\s*+,")
+_PUNCTUATION = pattern(r"\s*+[,;]?\s*+")
+_TAG = pattern(rf"{markup.FRAME}|{markers.SPECIAL_TOKEN}|</?[\w-]++>")
+_CALL_FRAME = pattern(rf"{markup.FRAME}|<\|(?:im_start|python_tag)\|>")
+_DANGLING_COMMA = pattern(r"\s*+,")
 _EDGE_CHARACTERS = 120
 
 

@@ -9,14 +9,23 @@ import json
 import re
 from typing import Any
 
-from shield_core._extract.grammar import BLANK, LETTER, NUMBER, PYTHON_WORDS, QUOTED_KEY, SPACE, UNSPACED
+from shield_core._extract.grammar import (
+    BLANK,
+    LETTER,
+    NUMBER,
+    PYTHON_WORDS,
+    QUOTED_KEY,
+    SPACE,
+    UNSPACED,
+    pattern,
+)
 from shield_core._extract.strings import read_literal
 from shield_core._records.verdict import Repair
 
 # json-repair takes seconds on a few kilobytes of the wrong kind, so it sees only lightly damaged text.
 _MAX_CHARACTERS = 20_000
 _MAX_ODDITIES = 40
-_ODDITY = re.compile(
+_ODDITY = pattern(
     r"""
       (?<![\s\[{,:\\]) " (?![,:\]}\r\n])        # a quote that neither opens nor closes a string
     | " \s++ "
@@ -26,11 +35,11 @@ _ODDITY = re.compile(
     re.VERBOSE,
 )
 
-_SPACE = re.compile(f"{BLANK}*+")
-_WORD = re.compile(rf"{NUMBER}|true|false|null|True|False|None")
-_FORCES_CLOSER = {"]": re.compile(rf",{SPACE}{QUOTED_KEY}|\}}"), "}": re.compile(rf",{SPACE}\{{|\]")}
-_BARE = {quote: re.compile(rf"(\\.)|{quote}", re.DOTALL) for quote in "\"'"}
-_QUOTATION = re.compile(
+_SPACE = pattern(f"{BLANK}*+")
+_WORD = pattern(rf"{NUMBER}|true|false|null|True|False|None")
+_FORCES_CLOSER = {"]": pattern(rf",{SPACE}{QUOTED_KEY}|\}}"), "}": pattern(rf",{SPACE}\{{|\]")}
+_BARE = {quote: pattern(rf"(\\.)|{quote}", re.DOTALL) for quote in "\"'"}
+_QUOTATION = pattern(
     rf"""
       (?: (?<![^\W_]) | (?<={UNSPACED}) ) " (?=[$#@<(/.]*+\w)       # it opens before a word,
       [^"\n\[\]{{}}]++
@@ -39,10 +48,10 @@ _QUOTATION = re.compile(
     """,
     re.VERBOSE,
 )
-_CODE_SPAN = re.compile(r"`[^`\n]++`")
-_BETWEEN_STRINGS = re.compile(r'"\s*+[,+]\s*+"|\\"')
-_INCHES = re.compile(rf'(?<=\d)"(?= ?{LETTER}|\Z)')
-_APOSTROPHE = re.compile(r"(?<=\w)'(?=\w)")
+_CODE_SPAN = pattern(r"`[^`\n]++`")
+_BETWEEN_STRINGS = pattern(r'"\s*+[,+]\s*+"|\\"')
+_INCHES = pattern(rf'(?<=\d)"(?= ?{LETTER}|\Z)')
+_APOSTROPHE = pattern(r"(?<=\w)'(?=\w)")
 
 
 class _Rejected(Exception):

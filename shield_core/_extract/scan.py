@@ -10,13 +10,23 @@ import re
 from shield_core._extract import backslashes, comments, fragments, grammar, markers, markup, prose
 from shield_core._extract.candidates import Candidate, Scan
 from shield_core._extract.decode import NotJson, parse
-from shield_core._extract.grammar import BLANK, CLOSERS, FENCE, GAP, INDENT, ONE_LINE_STRING, QUOTES, SCALAR
+from shield_core._extract.grammar import (
+    BLANK,
+    CLOSERS,
+    FENCE,
+    GAP,
+    INDENT,
+    ONE_LINE_STRING,
+    QUOTES,
+    SCALAR,
+    pattern,
+)
 from shield_core._extract.mend import Mended, mend
 from shield_core._extract.salvage import salvage
 from shield_core._records.verdict import FailureKind, Repair, Unreadable
 
 # Each group is named for the method of `_Scanner` that deals with it.
-_LANDMARK = re.compile(
+_LANDMARK = pattern(
     rf"""
     (?= [\n<\[\]{{}}(`~◁] | assistantfinal | to= )        # a quick test that most prose fails
     (?: (?P<reasoning_opens>  {markers.REASONING_OPENER} )
@@ -37,8 +47,8 @@ _LANDMARK = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_NEXT_FENCE = re.compile(FENCE)
-_CODE_THAT_IS_A_VALUE = re.compile(
+_NEXT_FENCE = pattern(FENCE)
+_CODE_THAT_IS_A_VALUE = pattern(
     rf"""
     {GAP}
     (?: (?= [\[{{<] | [{QUOTES}\d-] .*+ \s*+ {FENCE} )           # a container, tags, or one scalar
@@ -48,13 +58,13 @@ _CODE_THAT_IS_A_VALUE = re.compile(
     """,
     re.VERBOSE,
 )
-_LONE_SCALAR = re.compile(rf"(?:(?!\n){BLANK})*+(?P<scalar>{SCALAR}|True|False|None|{ONE_LINE_STRING})")
-_OPEN_STRING = re.compile(rf'{BLANK}*+"(?:[^"\\]++|\\.?)*+\Z', re.DOTALL)
-_DANGLING_COMMA = re.compile(r"\s*+,\s*+\Z")
-_ENDS_WITH_LIST = re.compile(r"\][\s}]++\Z")
-_WORDS_IN_FRAME = re.compile(r"\s*+(?![\w.]++\()(?:\w|<(?:\w++_)?name>)")
-_WORDS_AHEAD = re.compile(r"[^\w<\[]{0,20}+\w")
-_NEXT_CALL = re.compile(r"\s*+(?:,\s*+[\w.]++\(|\])")
+_LONE_SCALAR = pattern(rf"(?:(?!\n){BLANK})*+(?P<scalar>{SCALAR}|True|False|None|{ONE_LINE_STRING})")
+_OPEN_STRING = pattern(rf'{BLANK}*+"(?:[^"\\]++|\\.?)*+\Z', re.DOTALL)
+_DANGLING_COMMA = pattern(r"\s*+,\s*+\Z")
+_ENDS_WITH_LIST = pattern(r"\][\s}]++\Z")
+_WORDS_IN_FRAME = pattern(r"\s*+(?![\w.]++\()(?:\w|<(?:\w++_)?name>)")
+_WORDS_AHEAD = pattern(r"[^\w<\[]{0,20}+\w")
+_NEXT_CALL = pattern(r"\s*+(?:,\s*+[\w.]++\(|\])")
 _BLANKS = " \t\r\n\ufeff"
 _LEAD_CHARACTERS = 120
 _MAX_COSTLY_TRIES = 3
@@ -70,7 +80,8 @@ class _Scanner:
         self.text, self.stopped, self.close_brackets = text, stopped, close_brackets
         self.position = self.prose_start = 0
         self.salvages_left = self.guesses_left = _MAX_COSTLY_TRIES
-        self.has_reasoned = self.echoes_prompt = False
+        self.has_reasoned = False  # Once it is set, a lone closing mark drops nothing before it.
+        self.echoes_prompt = False
         self.start_over()
 
     def start_over(self) -> None:
@@ -98,7 +109,7 @@ class _Scanner:
         self.skip_reasoning(mark.start(), markers.end_of_reasoning(self.text, mark.end()))
 
     def reasoning_closes(self, mark: re.Match[str]) -> None:
-        if self.has_reasoned:  # There is nothing for it to close, so it is no reason to drop anything.
+        if self.has_reasoned:
             self.special_token(mark)
         else:  # The opening mark was part of the prompt, so all so far was reasoning.
             self.start_over()
@@ -118,13 +129,14 @@ class _Scanner:
         end = markers.end_of_prompt(self.text, mark.end())
         if end is None and not self.echoes_prompt:
             raise Unreadable(FailureKind.TRUNCATED, "The reply ends inside a copy of the prompt.")
-        self.echoes_prompt, self.has_reasoned = True, False
+        self.echoes_prompt, self.has_reasoned = True, bool(self.found.candidates)
         self.skip("other_turn", mark.start(), end or len(self.text))
 
     def own_turn(self, mark: re.Match[str]) -> None:
         if self.found.candidates and not (self.echoes_prompt or self.may_be_prompt()):
             self.skip_rest(mark)
         else:
+            self.has_reasoned |= bool(self.found.candidates)
             self.special_token(mark)
 
     def end_of_turn(self, mark: re.Match[str]) -> None:

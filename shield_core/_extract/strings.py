@@ -4,15 +4,16 @@ import re
 from dataclasses import dataclass
 
 from shield_core._extract import backslashes, grammar
+from shield_core._extract.grammar import pattern
 
 _CLOSING_QUOTE = {'"': '"', "'": "'", "“": "”", "”": "”", "‘": "’", "’": "’", "`": "`"}
 _REPAIR_OF_QUOTE = {"'": "single_quotes", "`": "backtick_quotes"} | dict.fromkeys("“”‘’", "curly_quotes")
 _ABBREVIATION_MARK = r'(?<=[\u05d0-\u05ea])"(?=[\u05d0-\u05ea])'  # Hebrew has it between two letters.
 _LITERAL = {
-    opener: re.compile(rf"{opener}((?:[^{closer}\\]++|\\.|{_ABBREVIATION_MARK})*+){closer}", re.DOTALL)
+    opener: pattern(rf"{opener}((?:[^{closer}\\]++|\\.|{_ABBREVIATION_MARK})*+){closer}", re.DOTALL)
     for opener, closer in _CLOSING_QUOTE.items()
 }
-_ESCAPE = re.compile(
+_ESCAPE = pattern(
     r"""
     \\ (?: u[0-9a-fA-F]{4}
          | x[0-9a-fA-F]{2} | U000[0-9a-fA-F]{5} | U0010[0-9a-fA-F]{4}     # Python's codes
@@ -21,10 +22,10 @@ _ESCAPE = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-_JSON_ESCAPE = re.compile(r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})')
-_CONTROL = re.compile(r"[\x00-\x1f]")
-_UNSAFE = re.compile(r'(?P<escape>\\.)|["\x00-\x1f]')
-_CODE_NOT_TEXT = re.compile(rf"\A\s*+(?:[\[{{]|(?:{grammar.SCALAR})\s*+\Z)|\$\{{")
+_JSON_ESCAPE = pattern(r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})')
+_CONTROL = pattern(r"[\x00-\x1f]")
+_UNSAFE = pattern(r'(?P<escape>\\.)|["\x00-\x1f]')
+_CODE_NOT_TEXT = pattern(rf"\A\s*+(?:[\[{{]|(?:{grammar.SCALAR})\s*+\Z)|\$\{{")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,11 @@
 """Reading one candidate. Some of the scan's findings have one reading only in the light of the schema."""
 
-import re
 from collections.abc import Set
 from typing import Any
 
 from shield_core._extract import fragments
 from shield_core._extract.candidates import Candidate
+from shield_core._extract.grammar import pattern
 from shield_core._extract.markup import Markup, unreadable_call
 from shield_core._read.judge import Judge, Reading
 from shield_core._records.verdict import FailureKind, Unreadable
@@ -13,7 +13,7 @@ from shield_core._schema.likeness import plain
 from shield_core._schema.shape import Node, declares_open_keys, json_type, keys_in, names_in, types_in
 
 # As in YAML, an assignment or XML: `boss: `, `**boss** = `, `<boss>`.
-_LABEL = re.compile(r"(?<![\w/-])(?P<name>[\w-]++)[*`]*+ ?[:：=>][\s*`]*+\Z")
+_LABEL = pattern(r"(?<![\w/-])(?P<name>[\w-]++)[*`]*+ ?[:：=>][\s*`]*+\Z")
 _LABEL_CHARACTERS = 80
 
 

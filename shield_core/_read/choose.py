@@ -77,7 +77,7 @@ class _Chooser:
     def without_stray_scalars(self) -> list[Candidate]:
         """Beside an object or a list on lines of its own, a number on a line of its own is only prose."""
         candidates = self.found.candidates
-        if self.types - {"object", "array", "null"}:
+        if len(candidates) == 1 or self.types - {"object", "array", "null"}:
             return candidates
         others = [each for each in candidates if not self.is_scalar(each) or self.is_encoded(each)]
         return others if any(each.standalone for each in others) else candidates

@@ -1,5 +1,6 @@
 """A schema and its options, ready to read replies."""
 
+from contextlib import suppress
 from typing import Any
 
 from shield_core._checks.contracts import contract_for
@@ -7,12 +8,14 @@ from shield_core._checks.grounding import Source
 from shield_core._extract import grammar
 from shield_core._extract.decode import NotJson
 from shield_core._extract.scan import scan
+from shield_core._extract.shortcut import plainly_fenced
 from shield_core._read.choose import choose
 from shield_core._read.judge import Judge, Reading
 from shield_core._records.exchange import Finish
 from shield_core._records.options import Settings
 from shield_core._records.verdict import Failure, FailureKind, Flaw, Issue, Path, Unreadable, pointer
 
+_BEGINNINGS_OF_JSON = (*'{["-0123456789', "true", "false", "null")
 _UNFINISHED = {
     Finish.LIMIT: (FailureKind.TRUNCATED, "The reply was cut off by the output token limit."),
     Finish.CONTEXT_FULL: (FailureKind.TRUNCATED, "The reply was cut off because the context window is full."),
@@ -58,14 +61,27 @@ class Reader:
         try:
             if len(text) * 4 > grammar.MAX_BYTES and grammar.byte_size(text) > grammar.MAX_BYTES:
                 raise grammar.too_long()
-            try:
-                return judge(text.strip(" \t\r\n"))
-            except NotJson:
-                stopped = finish is Finish.STOP
-                found = scan(text, stopped=stopped, close_brackets=self.settings.close_brackets)
-                return choose(text, found, judge, stopped=stopped)
+            with suppress(NotJson):
+                if reading := self.read_without_scanning(text, judge):
+                    return reading
+            stopped = finish is Finish.STOP
+            found = scan(text, stopped=stopped, close_brackets=self.settings.close_brackets)
+            return choose(text, found, judge, stopped=stopped)
         except Unreadable as fault:
             return Reading.failed(fault)
+
+    def read_without_scanning(self, text: str, judge: Judge) -> Reading | None:
+        """Most replies are clean JSON, bare or in a fence. Raises `NotJson` if this one only seems so."""
+        bare = text.strip(" \t\r\n")
+        if bare.startswith(_BEGINNINGS_OF_JSON):
+            return judge(bare)
+        # Where a scalar could be the answer, one in the sentences would be a rival.
+        fenced = plainly_fenced(text) if judge.contract.types == {"object"} else None
+        if not fenced:
+            return None
+        reading = judge(fenced.text, fenced.start)
+        reading.repairs = sorted([*fenced.repairs, *reading.repairs], key=lambda repair: repair.position)
+        return reading
 
     def failure(self, reading: Reading) -> Failure | None:
         return Failure(reading.kind, tuple(map(self.issue, reading.flaws))) if reading.kind else None

@@ -9,11 +9,11 @@ from typing import Any
 from shield_core._checks.contract import Contract
 from shield_core._extract import prose
 from shield_core._extract.candidates import Candidate, Scan
-from shield_core._extract.grammar import ELLIPSIS, QUOTES
+from shield_core._extract.grammar import ELLIPSIS, QUOTES, pattern
 from shield_core._schema.likeness import is_near, plain
 from shield_core._schema.shape import has_type, keys_in
 
-_KEY = re.compile(
+_KEY = pattern(
     r"""
       ["'“] (?P<quoted> [^"'“”\n]{1,300}+ ) \\? ["'”] \s*+ [:：=]
     | (?<![\w$-]) (?P<bare> [\w$-]++ ) \s*+ [:：=]
@@ -26,18 +26,18 @@ _SLOT = rf"""(?x:
       | (?: str | string | int | integer | float | number | bool | boolean ) \b )
 )"""
 # A member whose value is more than a slot to fill in.
-_FILLED_MEMBER = re.compile(
+_FILLED_MEMBER = pattern(
     rf"""[:：]\s*+(?!\{{|\[?\s*+["']?{_SLOT}["']?\s*+[,\]}}\n]|\[\s*+\{{)""",
 )
-_SLOT_MEMBER = re.compile(rf"""[:：][\s\["']*+{_SLOT}""")
-_SCHEMA_ECHO = re.compile(r'"properties"\s*+:\s*+\{\s*+"[^"]*+"\s*+:\s*+\{[^{}]*?"(?:type|\$ref|anyOf)"\s*+:')
+_SLOT_MEMBER = pattern(rf"""[:：][\s\["']*+{_SLOT}""")
+_SCHEMA_ECHO = pattern(r'"properties"\s*+:\s*+\{\s*+"[^"]*+"\s*+:\s*+\{[^{}]*?"(?:type|\$ref|anyOf)"\s*+:')
 _SCALARS_IN_PROSE = {
-    "string": re.compile(r""" "[^"\n]++" | “[^”\n]++” | (?<!\w) '[^'\n]++' (?!\w) """, re.VERBOSE),
-    "number": re.compile(r"(?<![\[A-Za-z\d.])-?\d++(?:\.\d++)?"),
-    "word": re.compile(r"\b(?:true|false)\b", re.IGNORECASE),
+    "string": pattern(r""" "[^"\n]++" | “[^”\n]++” | (?<!\w) '[^'\n]++' (?!\w) """, re.VERBOSE),
+    "number": pattern(r"(?<![\[A-Za-z\d.])-?\d++(?:\.\d++)?"),
+    "word": pattern(r"\b(?:true|false)\b", re.IGNORECASE),
 }
-_CLOSING_TAG = re.compile(r"</([\w-]++)>")
-_NUMBERING = re.compile(r"^\s*?\d++[.)] ", re.MULTILINE)
+_CLOSING_TAG = pattern(r"</([\w-]++)>")
+_NUMBERING = pattern(r"^\s*?\d++[.)] ", re.MULTILINE)
 _MOST_KEYS_TO_COMPARE = 20
 
 

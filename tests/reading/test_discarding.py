@@ -221,6 +221,7 @@ def test_the_answer_follows_an_echoed_prompt(end):
         (f"<think>a</think>{A}</think>{B}", "ambiguous"),
         (f"<think>{B}<|im_end|></think>{A}", BOLT),
         (f"</s>{A}", BOLT),
+        (f"Ecco {A}, ciao.<|im_end|><|im_start|>assistant\nHm.</think>{B}", "ambiguous"),
         (f"<s>[INST] Wie {B}? [/INST] {A}</s>", BOLT),
         (f"<think>{B}</think><|im_end|><|im_start|>assistant\n{A}", BOLT),
         (f"<think>hm</think><|im_end|><|im_start|>user\n?<|im_end|><|im_start|>assistant\n{A}", "no_json"),
@@ -301,3 +302,27 @@ def test_any_other_call_is_a_syntax_failure(reply):
 )
 def test_prose_about_calls_holds_no_json(reply):
     assert outcome(reply, PART) == "no_json"
+
+
+@pytest.mark.parametrize(
+    "tag",
+    [
+        *("think", "thinking", "thought", "thoughts", "reasoning", "reason", "reflection", "analysis"),
+        *("scratchpad", "scratch_pad", "antthinking", "inner_monologue", "internal_thoughts", "seed:think"),
+        *("inner_reasoning", "chain_of_thought", "thought_process", "reasoning_steps", "thinking-trace"),
+        *("reasoning_content", "thinking_block", "mm:think"),
+    ],
+)
+def test_each_tag_of_reasoning(tag):
+    assert outcome(f"<{tag}>{B}</{tag}>{A}", ITEM) == BOLT
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        *("<|eot|>", "<|eom_id|>", "<|return|>", "<|call|>", "<|endofturn|>", "<|end_of_text|>"),
+        *("<|end_of_turn|>", "<|END_OF_TURN_TOKEN|>", "<turn|>", "<eos>"),
+    ],
+)
+def test_each_further_end_of_a_turn(end):
+    assert outcome(f"{A}{end}{B}", ITEM) == BOLT

@@ -1,6 +1,8 @@
 """What stands inside a string: backslashes, quotes, leaked tokens and NUL. The replies are scripted."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 
@@ -41,6 +43,28 @@ def test_a_writer_who_did_not_escape_meant_every_backslash(body):
 )
 def test_real_escapes_beside_literal_backslashes(body, text):
     assert read(body) == text
+
+
+SURE_COMMANDS = """
+    begin beta bar bf binom bigcup bmod boxed boldsymbol bot bullet backslash because frac forall flat fbox
+    frown footnote rho rm rangle rceil rfloor rVert rbrace rbrack rightarrow times theta therefore triangle
+    tfrac tbinom tilde{a} textbf{a} nabla notin nleq nsubseteq nRightarrow nonumber nolimits newcommand
+"""
+POSSIBLE_COMMANDS = """
+    to tr tt top tau tag tan tanh tiny tilde text thickapprox twoheadrightarrow nu ne ni neq neg not nmid
+    norm nless ngtr nsim ncong nequiv nexists nparallel natural newline newpage noindent nsubset
+"""
+
+
+@pytest.mark.parametrize("command", SURE_COMMANDS.split())
+def test_each_command_that_cannot_be_an_escape(command):
+    assert read(f"so\\{command}") == f"so\\{command}"
+
+
+@pytest.mark.parametrize("command", POSSIBLE_COMMANDS.split())
+def test_each_command_that_may_be_an_escape(command):
+    assert read(f"$ab\\{command}$") == "syntax"
+    assert read(f"\\(ab\\{command}\\)") == f"\\(ab\\{command}\\)"
 
 
 DOUBTFUL = [
@@ -223,3 +247,13 @@ def test_alternatives_are_not_one_string(body):
 )
 def test_backticks(value, expected):
     assert outcome(f'{{"a": {value}}}') == expected
+
+
+def test_the_manuals_table_of_doubts():
+    manual = (Path(__file__).parents[2] / "docs/reading.md").read_text("utf-8")
+    rows = re.findall(r"^\| [^`|]+ \| `(.+)` \| `(.+)` \| `(.+)` \|$", manual, re.MULTILINE)
+    assert len(rows) == 4
+    for doubtful, slip, meant in rows:
+        assert outcome(doubtful) == "syntax"
+        assert outcome(slip) == json.loads(slip)
+        assert outcome(meant) == json.loads(doubtful)

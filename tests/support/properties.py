@@ -2,6 +2,7 @@
 
 import json
 from typing import Any
+from unittest import mock
 
 from pydantic import BaseModel
 
@@ -120,6 +121,17 @@ def settled_data_reads_back_the_same(rng):
     assert (verdict.value, verdict.repairs) == (data, []), data
 
 
+def the_shortcut_reads_as_the_scan_does(rng):
+    pieces = ["", "\n", "\n", "7", "null", "'a'", "...", "analysisA", "assistantfinal", "k0:", ",", "'", " -"]
+    before, after = ("".join(rng.choices([*pieces, generate.sentence(rng)], k=3)) for _ in range(2))
+    body = rng.choice([generate.dumps, generate.loosely])(rng, {"k0": generate.value(rng)})
+    text, schema = f"{before}```json\n{body}\n```{after}", rng.choice([_Model, dict[str, str]])
+    quick = validate_and_repair(text, schema, finish_reason="stop")
+    with mock.patch("shield_core._read.reader.plainly_fenced", return_value=None):
+        scanned = validate_and_repair(text, schema, finish_reason="stop")
+    assert quick == scanned, text
+
+
 class _Model(BaseModel):
     k0: Any
     k1: list[int] | dict[str, float] | None = None
@@ -177,6 +189,7 @@ ALL = [
     a_further_turn_never_gives_the_answer,
     no_string_is_cut_at_an_inner_quote,
     settled_data_reads_back_the_same,
+    the_shortcut_reads_as_the_scan_does,
     no_text_raises,
     chunk_boundaries_do_not_change_snapshots,
 ]
