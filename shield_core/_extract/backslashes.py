@@ -55,7 +55,7 @@ _COMMON_FOLDER = r"(?:temp|tmp|tests?|tools|new|notes|node_modules)(?![a-z])"
 _SECOND_READING = pattern(
     rf"""
     # No text holds these control characters next to a word.
-      \\[fr][a-z] | \\b[\w(\[\0] | (?<!\\[bfnrt]) (?<=[\w)\]+*?]) \\b
+      \\[fr][a-z] | \\b[\w(\[\0] | (?<!\\[bfnrt]) (?<=[\w)\]+*?^]) \\b
 
     # A drive. In a sentence, "C:" before a new line is more often a label, as in "vitamin C:".
     | (?<![^\W_]) [A-Zc-z]: \\[bfr][\w.-]
@@ -69,7 +69,8 @@ _SECOND_READING = pattern(
     # A relative path.
     | \A (?: \.\.? | ~ | %\w++% ) {_NAME}
     | (?<=[\w:]) \\{_COMMON_FOLDER}
-    | \A [\w/-]++ (?: {_NAME} )++ {_EXTENSION} \Z
+    | \A (?: [\w/-]++ | {_NAME} ) (?: {_NAME} )++ {_EXTENSION} \Z
+    | (?<=\w) (?<!\\[nrt]) (?=\\t) {_NAME} {_EXTENSION} (?![\w(@\\])
     | (?<![^\s"'`(]) [\w-]++ (?: {_NAME} ){{2,}}+ {_EXTENSION} (?![\w(])
 
     # A command where a formula would have one: first, after an operator, between variables, or last.

@@ -41,6 +41,7 @@ _AFTER_KEY = pattern(
     (?: (?:^|[,{{]) \s*+ {ONE_LINE_STRING}               # a quoted key,
       | : \s*+ {ONE_LINE_STRING} , \s*+ {BARE_KEY}       # or a bare one after another member
     ) \s*+ : \s*+ \Z
+    | < [^<>]* =["'] \Z                                  # or an attribute
     """,
     re.VERBOSE | re.MULTILINE,
 )

@@ -102,5 +102,7 @@ def _is_subject(token: re.Match[str]) -> bool:
         return False
     if is_last and (_SENTENCE_END.search(before) or not before.endswith(" ")):
         return False
+    if before.endswith((", ", ": ")):  # One of a list.
+        return True
     words = _SPOKEN_WORD.findall(_TOKEN.sub("", before + after))
     return not (is_first or is_last) or len(words) >= _WORDS_IN_A_SENTENCE

@@ -74,6 +74,16 @@ def is_mentioned(marker: re.Match[str]) -> bool:
     return start > 0 and text[start - 1] in "`\"'" and text.startswith(text[start - 1], marker.end())
 
 
+def is_part_of_sentence(marker: re.Match[str]) -> bool:
+    """Whether the marker stands between two words, or is the end of HTML's <s>."""
+    before = marker.string[max(1, marker.start() - 80) : marker.start()]
+    if marker[0] == "</s>" and "<s>" in before.rpartition("\n")[2]:
+        return True
+    return bool(
+        re.search(r"\w \Z", before) and re.match(r" \w", marker.string[marker.end() : marker.end() + 2])
+    )
+
+
 def has_stripped_marker(text: str) -> bool:
     """Whether the text holds one of the two markers that are plain words."""
     return bool(GLUED_OPENER.match(text)) or "assistantfinal" in text.lower()

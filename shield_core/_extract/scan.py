@@ -47,7 +47,7 @@ _LANDMARK = pattern(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_NEXT_FENCE = pattern(FENCE)
+_END_OF_PROGRAM = pattern(rf"{FENCE}|(?<![\"' ]){markers.END_OF_TURN}")
 _CODE_THAT_IS_A_VALUE = pattern(
     rf"""
     {GAP}
@@ -140,6 +140,8 @@ class _Scanner:
             self.special_token(mark)
 
     def end_of_turn(self, mark: re.Match[str]) -> None:
+        if markers.is_part_of_sentence(mark):
+            return
         following = markers.next_mark(self.text, mark.end())
         in_reasoning = following == "reasoning_closer" and not self.has_reasoned
         if following == "others_turn":
@@ -191,9 +193,10 @@ class _Scanner:
         call = markup.read_python(self.text, mark.start(), lead)
         if call is None:
             return
-        lead = lead[: call.start - mark.start()].rstrip("[ ")
+        lead = lead[: call.start - mark.start()].rstrip("[` ")
         is_first = prose.begins_line(lead) or lead.strip() == ","
-        if is_first and (prose.ends_line(self.text, call.end) or _NEXT_CALL.match(self.text, call.end)):
+        is_last = prose.ends_line(self.text, call.end) or prose.ends_sentence(self.text, call.end)
+        if is_first and (is_last or _NEXT_CALL.match(self.text, call.end)):
             self.accept_call(call)
         else:
             self.found.asides.append(Candidate(call.start, call.end, standalone=False, call=call))
@@ -216,7 +219,7 @@ class _Scanner:
         elif value := _CODE_THAT_IS_A_VALUE.match(self.text, end, end + _LEAD_CHARACTERS):
             self.skip("fence", mark.start(), value.end())
         else:  # A program's lists and dicts are not answers.
-            closing = _NEXT_FENCE.search(self.text, end)
+            closing = _END_OF_PROGRAM.search(self.text, end)
             code_end = closing.start() if closing else len(self.text)
             if language.startswith("tool"):
                 self.accept_call(markup.Markup(mark.start(), code_end, is_broken=True))

@@ -71,7 +71,16 @@ DOUBTFUL = [
     *(r"C:\temp", r"D:\new", r"z:\temp", r"C:\new\notes.txt", r"Liegt in C:\temp\neu", r"Copy it to D:\new"),
     *(r"C:\\Users\\me\notes", r"C:\\Program Files\new", r"\\server\new", r"C:\bin", r"E:\reports"),
     *(r"src\new\test.py", r"logs\today.log", r"..\temp", r".\tools", r"build\release", r"app\tests\new.py"),
-    *(r"Voir docs\notes\todo.md ici", r"\b(cat|dog)\b", r"cat\b", r"\bкот\b", r"\b[0-9]+"),
+    *(
+        r"Voir docs\notes\todo.md ici",
+        r"\b(cat|dog)\b",
+        r"cat\b",
+        r"^\b",
+        r"Meine Daten\termine.txt",
+        r"\tasks\todo.txt",
+        r"\bкот\b",
+        r"\b[0-9]+",
+    ),
     *(
         r"$x \to y$",
         r"\tau = r F",
@@ -177,7 +186,12 @@ def test_leaks_are_declined(text):
             "<think>a</think>b",
         ),
         *("f <| x |> g", "A <|--|> B", "0<|x|>1", "usage: run <function> <parameter>", "<text>a</text>"),
-        *("```\n<|user|>Hi<|end|>\n```", "Wrap it in <tool_call> tags.", "run [OPTIONS] [ARGS]..."),
+        *(
+            "```\n<|user|>Hi<|end|>\n```",
+            "Wrap it in <tool_call> tags.",
+            "Tokens: <|im_start|>, <|im_end|>",
+            "run [OPTIONS] [ARGS]...",
+        ),
     ],
 )
 def test_a_token_that_is_quoted_or_discussed_is_content(text):
