@@ -128,10 +128,16 @@ class _AgentChannel(LangChainChannel):
     def _overridden(self, request: Request) -> ModelRequest:
         messages = conversation(self.messages, request)
         system = messages.pop(0) if messages and isinstance(messages[0], SystemMessage) else None
+        # The agent binds its own tools, in place of any that the model came with.
+        settings = {
+            name: value
+            for name, value in self.target.kwargs_for(request).items()
+            if name not in ("tools", "tool_choice")
+        }
         changes: dict[str, Any] = {
             "response_format": None,  # The agent's own parse coerces, and accepts a cut reply.
             "model": self.target.model_for(request, streaming=True),
-            "model_settings": self.target.kwargs_for(request),
+            "model_settings": settings,
             "system_message": system,
             "messages": messages,
         }

@@ -10,6 +10,7 @@ from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain.chat_models import init_chat_model
 from langchain.tools import ToolRuntime
 from langchain_core import exceptions
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import HumanMessage
 from langchain_core.tools import InjectedToolArg, StructuredTool, Tool, tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -90,6 +91,29 @@ def test_model_that_always_streams(server, model, mode):
 def test_tools_bound_in_other_ways(server, model, bind):
     server.script(test_calls.LOTS, test_calls.GOOD)
     assert bind(model, Bank().tools).invoke(ASK).tool_calls[0]["args"] == {"amount": 1250}
+
+
+def test_middleware_on_a_model_that_came_with_tools(server, model):
+    server.script(test_calls.CUT, test_calls.GOOD, "Done.")
+    assert Bank().run(model.bind_tools(Bank().tools), host="middleware").ran == [("pay", 1250)]
+
+
+@pytest.mark.parametrize("client", ["lc-anthropic", "lc-responses"])
+def test_standard_content_blocks_hold_the_mended_call(server, client):
+    server.script(call("{'amount': 1250,}"), "Done.")
+    model = clients.connect(client, server).model_copy(update={"output_version": "v1"})
+    (block,) = Bank().run(model, "stream").messages[1].content
+    assert (block["type"], block["args"]) == ("tool_call", {"amount": 1250})
+
+
+@pytest.mark.skipif(not hasattr(BaseCallbackHandler, "on_stream_event"), reason="There is no version 3.")
+@pytest.mark.parametrize("bad", [test_calls.CUT, call('{"amount": 12'), call('{"amount": 1,250}')])
+def test_version_3_of_the_event_stream(server, model, bad):
+    server.script(bad, test_calls.GOOD, "All done.")
+    bank = Bank()
+    run = create_agent(shield(model), bank.tools).stream_events(STATE, version="v3")
+    assert [list(message.text) for message in run.messages][-1] == ["All d", "one."]
+    assert bank.ran == [("pay", 1250)]
 
 
 def test_injected_arguments_are_not_the_models_to_send():
