@@ -53,7 +53,7 @@ _OWN_CLASSES: dict[type, type[shield_core.ShieldError]] = {
 def error_of(outcome: Outcome) -> shield_core.ShieldError | None:
     if (error := outcome.error) is None:
         return error
-    return _OWN_CLASSES[type(error)](str(error), error.partial_text, error.attempts, error.last_error)
+    return _OWN_CLASSES[type(error)](**error._asdict())
 
 
 def value_of(outcome: Outcome) -> Any:

@@ -7,13 +7,23 @@ from typing import Any, Literal, TypeVar, Unpack, overload
 from langchain_core.language_models import LanguageModelInput
 from langchain_core.runnables import Runnable, RunnableConfig
 
+from langchain_shield._bound_schema import schema_of
 from langchain_shield._messages import from_turn, input_texts, to_messages
 from langchain_shield._models import PlainChannel, channel_to
 from langchain_shield._results import record_of, value_of
 from langchain_shield._runs import astreamed_run, streamed_run
 from langchain_shield._target import AnyRunnable, Target
 from shield_core import Options
-from shield_core._adapter import Channel, Door, Outcome, Run, call_options, drivers, explains_options
+from shield_core._adapter import (
+    Channel,
+    Door,
+    Outcome,
+    Run,
+    call_options,
+    drivers,
+    explains_options,
+    is_enabled,
+)
 
 T = TypeVar("T")
 Schema = TypeVar("Schema")
@@ -29,11 +39,10 @@ class RunnableWithRepair(Runnable[LanguageModelInput, T]):
     Args:
         model: A chat model, with or without bindings, or its `with_structured_output()` runnable.
         schema: A Pydantic model, any other type that Pydantic takes, a JSON Schema dict, or None.
+            By default, that of a `with_structured_output()` runnable.
         include_raw: Do not raise for a bad reply. Return a dict of `raw`, `parsed`, `parsing_error`,
-            `attempts` and `messages`.
+            `attempts`, `messages` and `evidence`.
     """
-
-    _runs_tools = False
 
     @overload
     def __init__(
@@ -71,7 +80,9 @@ class RunnableWithRepair(Runnable[LanguageModelInput, T]):
         **options: Unpack[Options],
     ) -> None:
         self._model, self._target, self._include_raw = model, Target.of(model), include_raw
-        self._door = Door(schema, options, self._target.describe(runs_tools=self._runs_tools))
+        if schema is None and is_enabled(options):
+            schema = schema_of(model)
+        self._door = Door(schema, options, self._target.describe())
 
     @property
     def InputType(self) -> Any:
@@ -91,8 +102,7 @@ class RunnableWithRepair(Runnable[LanguageModelInput, T]):
         if not self._door.is_enabled:
             return self._door.begin(), PlainChannel(config, self._model, input, kwargs)
         messages, target = to_messages(input), self._target.with_kwargs(kwargs).configured(config)
-        model = target.describe(messages, runs_tools=self._runs_tools)
-        call = self._door.begin(model, input_texts(messages), options)
+        call = self._door.begin(target.describe(messages), input_texts(messages), options)
         return call, channel_to(target, messages, config)
 
     def _present(self, outcome: Outcome) -> Any:
@@ -119,7 +129,7 @@ class RunnableWithRepair(Runnable[LanguageModelInput, T]):
     def stream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[T]:
-        """Yield the validated result once. With `partials=True`, `Partial` snapshots come first."""
+        """Yield the validated result once. With `partials`, each `Partial` or `Item` comes first."""
         if not self._door.is_enabled:
             plain = super().stream if self._include_raw else self._model.stream
             return plain(input, config, **kwargs)

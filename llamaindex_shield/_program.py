@@ -12,6 +12,7 @@ from llama_index.core.types import BasePydanticProgram
 
 from llamaindex_shield._channel import LLMChannel, channel_for, unshielded
 from llamaindex_shield._messages import from_turn, input_texts
+from llamaindex_shield._tools import with_total_usage
 from shield_core import Options
 from shield_core._adapter import PER_CALL, Door, Outcome, Run, call_options, drivers, explains_options
 
@@ -98,7 +99,7 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
             output_cls: A Pydantic model, any other type that Pydantic takes, a JSON Schema dict, or None.
             llm: By default `Settings.llm`.
             include_raw: Do not raise for a bad reply. Return a dict of `raw`, `parsed`, `parsing_error`,
-                `attempts` and `messages`.
+                `attempts`, `messages` and `evidence`.
             verbose: Taken, as the stock programs take it. It changes nothing: use `on_event`.
         """
         if (prompt is None) == (prompt_template_str is None):
@@ -148,11 +149,8 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
             return step
         if not self._include_raw:
             return step.unwrap()
-        usage = step.attempts.usage
-        totals = {"prompt_tokens": usage.input_tokens, "completion_tokens": usage.output_tokens}
         raw = step.reply.raw or CompletionResponse(text=step.reply.text)  # A broken-off stream has none.
-        counts = {**raw.additional_kwargs, **totals, "total_tokens": usage.total_tokens}
-        return step.record(raw.model_copy(update={"additional_kwargs": counts}), from_turn)
+        return step.record(with_total_usage(raw, step.attempts.usage), from_turn)
 
     def __call__(self, llm_kwargs: Kwargs | None = None, **variables: Any) -> T:
         """Return the validated value, or raise a `ShieldError`."""
@@ -165,7 +163,7 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
         return result
 
     def stream_call(self, llm_kwargs: Kwargs | None = None, **variables: Any) -> Generator[Any, None, None]:
-        """Yield the validated result once. With `partials=True`, `Partial` snapshots come first."""
+        """Yield the validated result once. With `partials`, each `Partial` or `Item` comes first."""
         with closing(drivers.stream(*self._begin(llm_kwargs, variables))) as steps:
             yield from map(self._present, steps)
 

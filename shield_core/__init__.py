@@ -13,6 +13,7 @@ from shield_core._records.errors import (
     ShieldTruncationError,
 )
 from shield_core._records.evidence import Evidence
+from shield_core._records.item import Item
 from shield_core._records.options import Options
 from shield_core._records.usage import Usage
 from shield_core._records.verdict import Failure, FailureKind, Issue, Repair, Verdict
@@ -33,6 +34,7 @@ __all__ = [
     "FailureKind",
     "Grounded",
     "Issue",
+    "Item",
     "Options",
     "Partial",
     "ProbeReport",

@@ -4,10 +4,12 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import Any
 
 from shield_core._loop.agent_step import AgentStep
+from shield_core._loop.budget import Budget
 from shield_core._loop.channel import Model, Request
 from shield_core._loop.drivers import Run
 from shield_core._loop.ledger import Ledger, Outcome
 from shield_core._loop.loop import Call
+from shield_core._loop.question import Task
 from shield_core._loop.routes import sendable_routes, usable_routes
 from shield_core._loop.strategies import IN_ORDER, unseen_source
 from shield_core._prompt.brief import Brief
@@ -76,10 +78,12 @@ class Door:
         judge = self._brief.judge(options.get("context"), source)
         session_id = options.get("session_id") or settings.session_id
         strategies = IN_ORDER if given or None not in inputs else (unseen_source, *IN_ORDER)
+        texts = tuple(filter(None, inputs))
+        task = Task(self._brief.reader, model, Budget(settings), strategies, (given or "").strip(), texts)
         if tools and settings.check_tools:
             toolbox = Toolbox(tools, settings)
-            return AgentStep(self._brief, model, judge, session_id, strategies, toolbox, self.wants_value)
-        return Call(self._brief, model, judge, session_id, strategies)
+            return AgentStep(self._brief, task, judge, session_id, toolbox, self.wants_value)
+        return Call(self._brief, task, judge, session_id)
 
     def _warn_of_small_limit(self, model: Model) -> None:
         example = example_for(self._brief.contract)

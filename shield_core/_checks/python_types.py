@@ -44,9 +44,9 @@ _Extra = Literal["forbid"] | None
 
 class PythonContract(Contract):
     def __init__(self, python_type: Any) -> None:
-        self._adapter: TypeAdapter[Any] = TypeAdapter(python_type)
-        self.json_schema = self._adapter.json_schema(schema_generator=Describing)
-        self.shape = Shape(self._adapter.json_schema(schema_generator=Marking))
+        self.adapter: TypeAdapter[Any] = TypeAdapter(python_type)
+        self.json_schema = self.adapter.json_schema(schema_generator=Describing)
+        self.shape = Shape(self.adapter.json_schema(schema_generator=Marking))
         self.has_grounded_fields = any(map(is_marked, self.shape.nodes))
         self._moments = self.shape.leading_to(_is_moment)
         self._number_choices = self.shape.leading_to(_offers_zero_or_one)
@@ -54,7 +54,7 @@ class PythonContract(Contract):
         self._classes = self.shape.leading_to(lambda node: CLASS_MARK in node)
         self._unions = ClassUnions(self.outline)
 
-        parts = list(_parts(self._adapter.core_schema))
+        parts = list(_parts(self.adapter.core_schema))
         kinds = {part["type"] for part in parts if isinstance(part.get("type"), str)}
         functions = [part["function"] for part in parts if callable(part.get("function"))]
         if "generator" in kinds:
@@ -114,10 +114,10 @@ class PythonContract(Contract):
     def _run(self, text: str, data: Any, *, strict: bool, context: Any, extra: _Extra) -> Validated:
         if strict and self._reads_plain_data:  # The text is parsed already, so this is quicker.
             with suppress(ValidationError):  # Errors are worded for JSON, below.
-                return Validated(self._adapter.validate_python(data, strict=True, extra=extra))
+                return Validated(self.adapter.validate_python(data, strict=True, extra=extra))
         try:
             return Validated(
-                self._adapter.validate_json(text, strict=strict or None, context=context, extra=extra)
+                self.adapter.validate_json(text, strict=strict or None, context=context, extra=extra)
             )
         except ValidationError as error:
             details = error.errors()
@@ -131,7 +131,7 @@ class PythonContract(Contract):
             flaw.path: flaw for flaw in self._type_mismatches(data) if is_within(flaw.path, objected)
         }
         try:
-            value = self._adapter.validate_json(text, strict=False, context=context, extra=extra)
+            value = self.adapter.validate_json(text, strict=False, context=context, extra=extra)
         except ValidationError as error:
             lenient = [flaw for flaw in self._flaws(error.errors(), data) if flaw.path not in mismatches]
             return Validated(flaws=[*mismatches.values(), *lenient])

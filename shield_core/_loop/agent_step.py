@@ -5,11 +5,10 @@ from dataclasses import replace
 from uuid import uuid4
 
 from shield_core._extract.calls import Written, written_calls
-from shield_core._loop.channel import Model
 from shield_core._loop.gate import Gate
 from shield_core._loop.ledger import Handover, Outcome
 from shield_core._loop.loop import Call
-from shield_core._loop.question import Question, Strategy
+from shield_core._loop.question import Question, Task
 from shield_core._loop.routes import INSTRUCTED
 from shield_core._loop.strategies import tool_calls
 from shield_core._prompt.brief import Brief
@@ -31,14 +30,13 @@ class AgentStep(Call):
     def __init__(
         self,
         brief: Brief,
-        model: Model,
+        task: Task,
         judge: Judge,
         session_id: str | None,
-        strategies: tuple[Strategy, ...],
         toolbox: Toolbox,
         wants_value: bool,
     ) -> None:
-        super().__init__(brief, model, judge, session_id, (tool_calls, *strategies))
+        super().__init__(brief, replace(task, strategies=(tool_calls, *task.strategies)), judge, session_id)
         self._toolbox, self._wants_value = toolbox, wants_value
         self._gate = Gate(toolbox.tools, holds_json=wants_value)
 

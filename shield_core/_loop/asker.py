@@ -36,7 +36,8 @@ class Asker:
         self._answered: list[Request] = []
         self._wants_usage, self._has_system_role = True, not self._lessons.lacks_system_role
         self._has_lost_input = False
-        self._openings: dict[str, str] = {}  # What each route's first request added to the system message.
+        # What each route's first request added to the system message.
+        self._openings: dict[tuple[str, Brief], str] = {}
 
     @property
     def route(self) -> str:
@@ -123,17 +124,20 @@ class Asker:
         return self._brief.settings.instructions and not is_instructed
 
     def _request(self, question: Question) -> Request:
-        contract, route = self._brief.contract, self._ladder.route
-        dialect = self._model.vendor.dialect
+        stretch = question.stretch
+        brief, excerpt = (stretch.brief, stretch.excerpt) if stretch else (self._brief, None)
+        contract, route, dialect = brief.contract, self._ladder.route, self._model.vendor.dialect
         wire, system, turns = wire_schema(contract, dialect), "", question.turns
         if question.patch:
             wire = to_wire(question.patch.schema(contract.public_shape), contract, dialect)
         if self._brief.settings.instructions:
             # Prompt caches, and the signatures of thinking blocks, need an unchanged opening.
-            if route not in self._openings:
-                self._openings[route] = self._opening()
-            system = self._openings[route]
-            turns = _ending_with(turns, self._later_instructions(question, system))
+            # A part of the source begins a conversation of its own.
+            opener = brief if excerpt else self._brief
+            if (route, opener) not in self._openings:
+                self._openings[route, opener] = self._opening(opener)
+            system = self._openings[route, opener]
+            turns = _ending_with(turns, self._later_instructions(question, brief, system))
         return Request(
             route,
             wire,
@@ -141,28 +145,29 @@ class Asker:
             turns,
             question.limit,
             self._wants_usage,
+            excerpt=excerpt,
             has_system_role=self._has_system_role,
             is_reask=bool(self._answered),
         )
 
-    def _opening(self) -> str:
+    def _opening(self, brief: Brief) -> str:
         if self._ladder.instructs:
-            return self._brief.instructions(self.wrapper)
+            return brief.instructions(self.wrapper)
         if self._model.vendor.hides_schema and self.route == "native":
-            return self._without_example()  # The shape is enforced, so an example could only be copied.
-        return nothing_here(self._brief.contract.public_shape, self.wrapper)
+            return self._without_example(brief)  # The shape is enforced, so an example could only be copied.
+        return nothing_here(brief.contract.public_shape, self.wrapper)
 
-    def _later_instructions(self, question: Question, opening: str) -> str:
+    def _later_instructions(self, question: Question, brief: Brief, opening: str) -> str:
         """What the opening lacks for this question. Small models would copy an example from a user's turn."""
         if question.patch:  # Its turn shows the schema of the parts.
             return ""
-        if self.withholds_instructions(question) or opening == self._brief.instructions(self.wrapper):
+        if self.withholds_instructions(question) or opening == brief.instructions(self.wrapper):
             return ""
-        instructions = self._without_example()
+        instructions = self._without_example(brief)
         return "" if question.turns and opening == instructions else instructions
 
-    def _without_example(self) -> str:
-        shape, style = self._brief.contract.public_shape, self._brief.settings.schema_style
+    def _without_example(self, brief: Brief) -> str:
+        shape, style = brief.contract.public_shape, brief.settings.schema_style
         return instructions_for(shape, style, wrapper=self.wrapper)
 
 

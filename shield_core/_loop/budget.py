@@ -15,9 +15,25 @@ class Budget:
             "max_repairs": settings.max_repairs,
             "split_calls": settings.split_calls,
         }
+        self._repairs_of_part = 0
 
-    def objection(self, allowance: Allowance, spent: Usage) -> str | None:
-        """Why no further request may be paid for from `allowance`, if there is a reason."""
+    def pay(self, allowance: Allowance, spent: Usage) -> str | None:
+        """Pay for one further request, or say why there may be none.
+
+        Each part of a split may be repaired as often as any reply. Once `max_repairs` is spent,
+        `split_calls` pays for that.
+        """
+        if allowance == "split_calls":
+            self._repairs_of_part = self._settings.max_repairs
+        elif self._repairs_of_part:
+            self._repairs_of_part -= 1
+            allowance = "max_repairs" if self.left["max_repairs"] else "split_calls"
+        if objection := self._objection(allowance, spent):
+            return objection
+        self.left[allowance] -= 1
+        return None
+
+    def _objection(self, allowance: Allowance, spent: Usage) -> str | None:
         tokens = self._settings.token_budget
         if not self.left[allowance]:
             return f"{allowance}={getattr(self._settings, allowance)} allows no further call."

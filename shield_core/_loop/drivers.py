@@ -11,11 +11,12 @@ from shield_core._loop.channel import Channel, Request
 from shield_core._loop.checks import Checking, refuse_async
 from shield_core._read.judge import Reading
 from shield_core._records.exchange import Delta, Reply
+from shield_core._records.item import Item
 from shield_core._records.options import Checker, Listener
 from shield_core._watch.events import Event, announce, only_warning
 
 T = TypeVar("T")
-Preview = Partial | Delta
+Preview = Partial | Item | Delta
 Step = Request | Checking | Event | Preview
 
 

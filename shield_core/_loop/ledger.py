@@ -101,6 +101,10 @@ class Ledger:
         self.turns += turns
         self.attempts[-1] = replace(self.attempts[-1], feedback=feedback)
 
+    def take_back(self, turns: tuple[Turn, ...]) -> None:
+        """Undo `carry_on`, for a request that was not answered."""
+        del self.turns[len(self.turns) - len(turns) :]
+
     def event(self, name: EventName, reading: Reading, route: str, exception: str | None = None) -> Event:
         is_answered = name != "repair.attempt" and not exception
         return event_about(
@@ -117,7 +121,7 @@ class Ledger:
             seconds=time.monotonic() - self.started,
         )
 
-    def outcome(self, reading: Reading, why_stopped: str = "") -> Outcome:
+    def outcome(self, reading: Reading, why_stopped: str = "", partial_data: Any = None) -> Outcome:
         attempts, turns = Attempts(self.attempts), (*self.turns, *as_text(self.last))
         failure = self.reader.failure(reading)
         if failure is None:
@@ -130,5 +134,5 @@ class Ledger:
         if is_prose and self.reader.settings.include_previous_output:
             lines.append(f"The model said: {shorten(self.last.text.strip(), 300)}")
         message = "\n".join([*lines, why_stopped]).strip()
-        error = ERROR_FOR[failure.kind](message, self.last.content, attempts, failure)
+        error = ERROR_FOR[failure.kind](message, self.last.content, attempts, failure, partial_data)
         return Outcome(None, None, error, attempts, turns, self.last)

@@ -1,7 +1,7 @@
 """The loop: a generator that yields requests and is sent replies. It spends the budget and emits events.
 
 The strategies say what to ask, and the asker says how. What bounds them:
-- an answered request after the first uses one of `max_repairs`, or during a split one of `split_calls`;
+- an answered request after the first uses one of `max_repairs`, or of `split_calls`;
 - a rejected request uses up one of at most four routes, or ends the asking for a stream's usage;
 - no request starts once `token_budget` is spent.
 """
@@ -11,14 +11,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from shield_core._loop.aftermath import advice, partial_data
 from shield_core._loop.asker import Asker, LimitRejected
-from shield_core._loop.budget import Budget
-from shield_core._loop.channel import Model
 from shield_core._loop.checks import Checking
 from shield_core._loop.drivers import Preview, Run, Step
 from shield_core._loop.ledger import Ledger, Outcome
 from shield_core._loop.previews import Previews
-from shield_core._loop.question import Answer, GiveUp, Question, Strategy, Task
+from shield_core._loop.question import Answer, GiveUp, Question, Task
 from shield_core._loop.recovery import recover
 from shield_core._loop.replies import read_real_call, read_reply
 from shield_core._prompt.brief import Brief
@@ -33,20 +32,12 @@ from shield_core._watch.events import Event, EventName
 class Call(Run[Outcome]):
     """One run of the loop."""
 
-    def __init__(
-        self,
-        brief: Brief,
-        model: Model,
-        judge: Judge,
-        session_id: str | None,
-        strategies: tuple[Strategy, ...],
-    ) -> None:
+    def __init__(self, brief: Brief, task: Task, judge: Judge, session_id: str | None) -> None:
         self.listeners, self.checks = brief.settings.listeners, brief.settings.checks
-        self._task = Task(brief.reader, model, Budget(brief.settings), strategies)
-        self._judge = judge
-        self._asker = Asker(brief, model)
-        self._ledger = Ledger(brief.reader, model.name, session_id, judge.source)
-        self._previews = Previews(brief.reader)
+        self._task, self._judge = task, judge
+        self._asker = Asker(brief, task.model)
+        self._ledger = Ledger(brief.reader, task.model.name, session_id, judge.source)
+        self._previews = Previews(brief.reader, judge)
 
     def flow(self) -> Generator[Step, Any, Outcome]:
         try:
@@ -65,7 +56,10 @@ class Call(Run[Outcome]):
         return self._event("repair.failed", Reading(), type(error).__name__)
 
     def _outcome(self, reading: Reading, why_stopped: str) -> Outcome:
-        return self._ledger.outcome(reading, why_stopped)
+        if not reading.kind:
+            return self._ledger.outcome(reading)
+        why_stopped = f"{why_stopped} {advice(self._task, self._last, reading)}".strip()
+        return self._ledger.outcome(reading, why_stopped, partial_data(self._last, reading))
 
     def _is_worth_an_event(self, reading: Reading) -> bool:
         """An agent's good steps, which give no value, would water down the repair rate."""
@@ -89,13 +83,15 @@ class Call(Run[Outcome]):
         try:
             question = next(plan)
             while True:
-                self._pay_for(question)
+                if objection := self._task.budget.pay(question.allowance, self._ledger.usage):
+                    raise GiveUp(question.cause, objection)
                 self._asker.reconsider(answer)
                 self._ledger.carry_on(question.transcript, question.feedback)
                 yield self._event("repair.attempt", question.cause)
                 try:
                     answer = yield from self._attempt(question)
                 except LimitRejected as rejected:
+                    self._ledger.take_back(question.transcript)
                     question = plan.throw(rejected)
                 else:
                     question = plan.send(answer)
@@ -103,26 +99,21 @@ class Call(Run[Outcome]):
             good: Answer = end.value
             return good
 
-    def _pay_for(self, question: Question) -> None:
-        budget = self._task.budget
-        if objection := budget.objection(question.allowance, self._ledger.usage):
-            raise GiveUp(question.cause, objection)
-        budget.left[question.allowance] -= 1
-
     def _attempt(self, question: Question) -> Generator[Step, Any, Answer]:
         asker = self._asker
         self._previews.begin(question, attempt=len(self._ledger.attempts))
         reply = yield from asker.ask(question)
         reading = self._read(question, reply)
-        yield from self._previews.of_merged(reading)
+        yield from self._previews.of_reading(reading)
         self._ledger.record(asker.route, reply, reading)
-        answer = Answer(
+        self._last = answer = Answer(
             question,
             reply,
             classify(reply.finish_reason),
             reading,
             was_uninstructed=asker.withholds_instructions(question) and not isinstance(reading, CallsReading),
             had_tools=asker.route == "tool" or self._task.model.other_tools,
+            judge=replace(self._judge, wrapper=asker.wrapper),
         )
         asker.hear(answer)
         return answer
@@ -132,7 +123,7 @@ class Call(Run[Outcome]):
         if model.other_tools and not all(wire.is_named(call.name) for call in reply.calls):
             return read_real_call(reply, is_welcome=model.runs_tools)
         judge = replace(self._judge, wrapper=self._asker.wrapper, believes=self._insists(question, reply))
-        return question.take(reply, judge)
+        return question.read(reply, judge)
 
     def _insists(self, question: Question, reply: Reply) -> bool:
         """Parsed arguments have no other spelling, so giving them again is the only way to settle a doubt."""

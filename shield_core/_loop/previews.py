@@ -1,35 +1,56 @@
-"""What a stream shows before its result."""
+"""What a stream shows before its result: snapshots, or the items of its lists."""
 
 import json
 from collections.abc import Iterator
+from io import StringIO
 
-from shield_core._extract.partials import Partial, PartialReader
+from shield_core._extract.follow import Follower
+from shield_core._extract.partials import Partial, snapshot_at
+from shield_core._loop.items import Items
 from shield_core._loop.question import Question
-from shield_core._read.judge import Reading
+from shield_core._read.judge import Judge, Reading
 from shield_core._read.reader import Reader
 from shield_core._records.exchange import Delta
+from shield_core._records.item import Item
 
 
 class Previews:
-    def __init__(self, reader: Reader) -> None:
-        self._contract, self._is_wanted = reader.contract, reader.settings.partials
+    def __init__(self, reader: Reader, judge: Judge) -> None:
+        self._contract, self._wanted = reader.contract, reader.settings.partials
+        self._items = Items(reader, judge)
 
     def begin(self, question: Question, attempt: int) -> None:
-        self._attempt, self._is_for_parts = attempt, question.patch is not None
-        self._readers: list[PartialReader] = []  # One for the text, and one for a call's arguments.
+        self._question, self._attempt = question, attempt
+        self._tracks: list[
+            tuple[Follower, StringIO]
+        ] = []  # One for the text, and one for a call's arguments.
+        if self._wanted == "items":
+            self._items.begin(question, attempt)
 
-    def feed(self, delta: Delta, wrapper: str | None) -> Iterator[Partial]:
-        if not self._is_wanted or self._is_for_parts:
+    def feed(self, delta: Delta, wrapper: str | None) -> Iterator[Partial | Item]:
+        if not self._wanted:
             return
-        while len(self._readers) < 2:
-            self._readers.append(
-                PartialReader(self._attempt, self._contract.types, self._contract.names, wrapper)
-            )
-        for reader, piece in zip(self._readers, (delta.text, delta.arguments), strict=True):
-            if piece:
-                yield from reader.feed(piece)
+        while len(self._tracks) < 2:
+            self._tracks.append((Follower(self._contract.types, self._contract.names, wrapper), StringIO()))
+        for (follower, text), piece in zip(self._tracks, (delta.text, delta.arguments), strict=True):
+            if piece and self._wanted == "items":
+                text.write(piece)
+                for step in follower.feed(piece):
+                    yield from self._items.at(step, text, wrapper)
+            elif piece and not self._is_for_a_part:
+                yield from (snapshot_at(step, wrapper, self._attempt) for step in follower.feed(piece))
 
-    def of_merged(self, reading: Reading) -> Iterator[Partial]:
-        """Parts would look like a value that starts over, so they are shown only once they make a whole."""
-        if self._is_wanted and self._is_for_parts and reading.json and reading.data is not None:
+    def of_reading(self, reading: Reading) -> Iterator[Partial | Item]:
+        """What could not be shown as it came. A part alone would look like a value that starts over."""
+        if not self._tracks or reading.json is None:
+            return
+        if self._wanted == "items":
+            yield from self._items.within(reading.json)
+        elif (stretch := self._question.stretch) and not reading.kind:
+            yield Partial(json.loads(stretch.joined_with(reading).json), self._attempt)
+        elif self._question.patch and not stretch and reading.data is not None:
             yield Partial(json.loads(reading.json), self._attempt)
+
+    @property
+    def _is_for_a_part(self) -> bool:
+        return bool(self._question.patch or self._question.stretch)

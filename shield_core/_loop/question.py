@@ -1,16 +1,24 @@
 """What a strategy works with: the task, the questions that it asks, and the answers that come back."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from functools import cached_property
+from typing import Any, Protocol
 
+from shield_core._extract.decode import load_exactly
+from shield_core._extract.finished import Finished
 from shield_core._loop.budget import Allowance, Budget
 from shield_core._loop.channel import Model
 from shield_core._loop.patch import Patch
+from shield_core._loop.replies import finished_in
+from shield_core._loop.stretch import SoFar, Stretch
 from shield_core._read.judge import Judge, Reading
 from shield_core._read.reader import Reader
 from shield_core._records.exchange import Finish, Reply, Turn
-from shield_core._records.verdict import Flaw
+from shield_core._records.verdict import FailureKind, Flaw, Path, Unreadable
+from shield_core._schema.lists import items_at
+
+_SHORTER = "The reply leaves out items of a list that is too long for one reply."
 
 
 @dataclass(frozen=True)
@@ -26,11 +34,25 @@ class Question:
     transcript: tuple[Turn, ...] = ()  # For the record: the last reply, and what the model is told of it.
     flaws: tuple[Flaw, ...] = ()  # What the question is meant to mend.
     repeats: int = 0  # How often it has been asked about those flaws before.
+    stretch: Stretch | None = None  # Set if it is about some items of one list, and not about the whole.
+    joined_lists: Mapping[Path, int] = field(default_factory=dict)  # Each with its length.
 
     @property
     def feedback(self) -> str | None:
         told = [turn.text for turn in self.transcript if turn.role != "assistant"]
         return told[-1] if told else None
+
+    def read(self, reply: Reply, judge: Judge) -> Reading:
+        """Take the reply, unless that would lose a list's items, or double them."""
+        stretch = self.stretch
+        reading = self.take(reply, stretch.narrowed(judge) if stretch else judge)
+        if reading.json is None:
+            return reading
+        if any(len(items_at(reading.data, path)) < length for path, length in self.joined_lists.items()):
+            return Reading.failed(Unreadable(FailureKind.TRUNCATED, _SHORTER))
+        if stretch and not reading.kind:
+            return stretch.objection(items_at(load_exactly(reading.json), stretch.path)) or reading
+        return reading
 
 
 @dataclass(frozen=True)
@@ -41,6 +63,33 @@ class Answer:
     reading: Reading
     was_uninstructed: bool  # The route was trusted to give the form, so the prompt did not ask for it.
     had_tools: bool
+    judge: Judge  # Of the whole value.
+    rejected_limit: int | None = None  # A higher limit that the server would not take after this answer.
+
+    @cached_property
+    def finished(self) -> Finished:
+        return finished_in(self.reply, self.judge)
+
+    # For the strategies that get lists.
+
+    @property
+    def stretch(self) -> Stretch:
+        assert self.question.stretch
+        return self.question.stretch
+
+    def joined(self) -> SoFar:
+        """The value with the items of this good answer."""
+        if self.reading.json is None:  # The model has turned to its real tools. That is no empty list.
+            raise GiveUp(self.reading)
+        return self.stretch.joined_with(self.reading)
+
+    @property
+    def finished_items(self) -> list[Any]:
+        return items_at(self.finished.data, self.stretch.path)
+
+    @property
+    def had_begun_an_item(self) -> bool:
+        return self.finished.goes_on and self.finished.open_list == self.stretch.path
 
 
 Plan = Generator[Question, Answer, Answer]
@@ -59,6 +108,12 @@ class Task:
     model: Model
     budget: Budget
     strategies: tuple[Strategy, ...]  # The first that applies is taken.
+    source: str = ""  # Only if the caller has named one.
+    inputs: tuple[str, ...] = ()  # The texts of the caller's messages.
+
+    @property
+    def shows_source(self) -> bool:
+        return bool(self.source) and any(self.source in text for text in self.inputs)
 
 
 class GiveUp(Exception):

@@ -8,13 +8,18 @@ from shield_core._records.verdict import FailureKind
 def recover(task: Task, answer: Answer) -> Plan:
     """Return a good answer, or raise `GiveUp`."""
     while answer.reading.kind:
-        if _is_hopeless(answer) or not task.model.can_be_asked:
-            raise GiveUp(answer.reading)
-        strategy = next((each for each in task.strategies if each.applies(task, answer)), None)
-        if strategy is None:
-            raise GiveUp(answer.reading, _advice(task, answer))
-        answer = yield from strategy.plan(task, answer)
+        answer = yield from try_once(task, answer)
     return answer
+
+
+def try_once(task: Task, answer: Answer) -> Plan:
+    """Follow the first strategy that applies. Its answer may be bad too."""
+    if _is_hopeless(answer) or not task.model.can_be_asked:
+        raise GiveUp(answer.reading)
+    strategy = next((each for each in task.strategies if each.applies(task, answer)), None)
+    if strategy is None:
+        raise GiveUp(answer.reading, _why_none_applies(answer))
+    return (yield from strategy.plan(task, answer))
 
 
 def _is_hopeless(answer: Answer) -> bool:
@@ -22,9 +27,13 @@ def _is_hopeless(answer: Answer) -> bool:
     return is_final or answer.finish is Finish.CONTEXT_FULL
 
 
-def _advice(task: Task, answer: Answer) -> str:
-    if answer.finish is not Finish.LIMIT:
+def _why_none_applies(answer: Answer) -> str:
+    if answer.reading.kind is FailureKind.NO_JSON:
         return "Set retry_no_json=True to ask again after such a reply."
-    if task.budget.left["split_calls"] < task.reader.settings.split_calls:
-        return "The value was cut again after a split."
-    return "The limit cannot be raised. Allow more output tokens, or set split_calls."
+    if answer.question.joined_lists:
+        return "The value was joined from several replies, so it cannot be asked for again as a whole."
+    if answer.rejected_limit:
+        return f"The server rejected a higher limit, of {answer.rejected_limit} tokens."
+    if answer.question.stretch:
+        return "The reply holds no whole item to go on from."
+    return "The limit cannot be raised."

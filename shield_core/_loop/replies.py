@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from shield_core._checks.contracts import contract_for
 from shield_core._extract.decode import same
+from shield_core._extract.finished import Finished, finished
+from shield_core._extract.follow import Follower
 from shield_core._loop.patch import Patch
 from shield_core._providers.finish import classify
 from shield_core._read.judge import Judge, Reading
@@ -32,6 +34,23 @@ def read_reply(reader: Reader, reply: Reply, judge: Judge) -> Reading:
     if first.json is not None:
         return replace(first, origin=Written(reply, first.json, first.position))
     return first
+
+
+def finished_in(reply: Reply, judge: Judge) -> Finished:
+    text = reply.content
+    if unfinished(classify(reply.finish_reason)) and any(call.is_parsed for call in reply.calls):
+        text = text.rstrip(']}"')  # The client may have added these, to half an item.
+    return finished(text, Follower(judge.contract.types, judge.contract.names, judge.wrapper), judge.wrapper)
+
+
+def read_finished(reader: Reader, part: Finished, reply: Reply, judge: Judge) -> Reading:
+    """What was finished of a cut reply, as though the model had ended it there."""
+    if not part.text:
+        return Reading.failed(
+            Unreadable(FailureKind.SYNTAX, "The reply is not just one well-formed JSON value.")
+        )
+    reading = reader.read(part.text, Finish.STOP, judge)
+    return replace(reading, origin=Written(reply, reading.json, part.start) if reading.json else None)
 
 
 def read_real_call(reply: Reply, *, is_welcome: bool) -> Reading:

@@ -35,10 +35,10 @@ class Options(TypedDict, total=False):
         schema_style: How the prompt shows the schema: "json_schema", or by default "compact".
         example: The instance that the prompt shows, or False for none. By default it is generated.
         grounded: True demands that every free string and number occurs in the source.
-        source: The text that the values are taken from. By default, the input.
+        source: The text that values are taken from: by default, the input. If given, a split divides it.
         context: Passed to Pydantic's validators.
         session_id: Copied to each event.
-        partials: True streams `Partial` snapshots before the value.
+        partials: Before the value, True streams `Partial` snapshots, and "items" each `Item` of a list.
         on_event: A function, or several, to call with each `Event`.
         enabled: False makes one plain call, and returns its output unread.
         check_tools: False hands on an agent's tool calls as they come. By default they are checked.
@@ -75,13 +75,13 @@ class Options(TypedDict, total=False):
     grounded: bool
     """True demands that every free string and number occurs in the source."""
     source: str | None
-    """The text that the values are taken from. By default, the input."""
+    """The text that values are taken from: by default, the input. If given, a split divides it."""
     context: Any
     """Passed to Pydantic's validators."""
     session_id: str | None
     """Copied to each event."""
-    partials: bool
-    """True streams `Partial` snapshots before the value."""
+    partials: bool | Literal["items"]
+    """Before the value, True streams `Partial` snapshots, and "items" each `Item` of a list."""
     on_event: Listener | Sequence[Listener] | None
     """A function, or several, to call with each `Event`."""
     enabled: bool
@@ -121,7 +121,7 @@ class Settings:
     source: str | None = None
     context: Any = None
     session_id: str | None = None
-    partials: bool = False
+    partials: bool | Literal["items"] = False
     on_event: Listener | Sequence[Listener] | None = None
     enabled: bool = True
     check_tools: bool = True

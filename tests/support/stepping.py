@@ -40,7 +40,8 @@ def step(schema, *replies, model, inputs=(), **options):
     return step_through(Door(schema, options).begin(model, inputs), *replies)
 
 
-def step_through(call, *replies):
+def step_through(call, *replies, answering=None):
+    """Once the replies are used up, `answering` makes one from each request."""
     flow, trace, waiting, answer = call.flow(), Trace(), list(replies), None
     while True:
         try:
@@ -53,7 +54,7 @@ def step_through(call, *replies):
         if isinstance(taken, Event):
             trace.events.append(taken)
         elif isinstance(taken, Request):
-            assert waiting, "The loop asked for one reply too many."
+            assert waiting or answering, "The loop asked for one reply too many."
             trace.requests.append(taken)
-            answer = waiting.pop(0)
+            answer = waiting.pop(0) if waiting else answering(taken)
             answer = said(answer) if isinstance(answer, str) else answer

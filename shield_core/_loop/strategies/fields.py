@@ -14,7 +14,7 @@ _LARGE_BYTES = 2048
 
 
 def applies(task: Task, answer: Answer) -> bool:
-    return whole_reply.applies(task, answer) and _patch(task, answer) is not None
+    return whole_reply.may_complain(task, answer) and _patch(task, answer) is not None
 
 
 def plan(task: Task, answer: Answer) -> Plan:
@@ -34,7 +34,10 @@ def _patch(task: Task, answer: Answer) -> Patch | None:
         return answer.question.patch
     if reading.kind is not FailureKind.SCHEMA or reading.json is None or len(reading.flaws) > MAX_ISSUES:
         return None
-    wanted = reader.settings.repair_strategy
+    joined = answer.question.joined_lists
+    if any(path[: len(flaw.path)] == flaw.path for flaw in reading.flaws for path in joined):
+        return None  # It would ask for all of a list that fits no one reply.
+    wanted = "fields" if joined else reader.settings.repair_strategy
     pays = _is_large(reading.json) or whole_reply.times_asked(answer) > 0
     # A format that the caller has bound demands the whole value.
     if wanted == "reply" or (wanted == "auto" and (task.model.own_route or not pays)):

@@ -3,14 +3,15 @@
 from dataclasses import replace
 
 from shield_core._loop.asker import LimitRejected
-from shield_core._loop.question import Answer, GiveUp, Plan, Task
+from shield_core._loop.question import Answer, Plan, Task
 from shield_core._prompt.feedback import as_text
 from shield_core._providers.limits import CHARACTERS_PER_TOKEN
 from shield_core._records.exchange import Finish
 
 
 def applies(task: Task, answer: Answer) -> bool:
-    return answer.finish is Finish.LIMIT and _higher_limit(task, answer) is not None
+    is_cut = answer.finish is Finish.LIMIT
+    return is_cut and not answer.rejected_limit and _higher_limit(task, answer) is not None
 
 
 def plan(task: Task, answer: Answer) -> Plan:
@@ -18,7 +19,8 @@ def plan(task: Task, answer: Answer) -> Plan:
     try:
         return (yield replace(answer.question, limit=limit, cause=answer.reading, transcript=transcript))
     except LimitRejected:
-        raise GiveUp(answer.reading, f"The server rejected a higher limit, of {limit} tokens.") from None
+        task.budget.left[answer.question.allowance] += 1  # Only an answered request is paid for.
+        return replace(answer, rejected_limit=limit)
 
 
 def _higher_limit(task: Task, cut: Answer) -> int | None:

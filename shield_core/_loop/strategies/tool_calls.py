@@ -23,10 +23,9 @@ def plan(task: Task, answer: Answer) -> Plan:
         return (yield _complaint(task, answer))
     if not raised_limit.applies(task, answer):
         raise GiveUp(answer.reading, "The limit cannot be raised. Allow more output tokens.")
-    cut = answer
-    answer = yield from raised_limit.plan(task, cut)
-    if answer is cut:
-        raise GiveUp(cut.reading, "The server rejected a higher limit.")
+    answer = yield from raised_limit.plan(task, answer)
+    if answer.rejected_limit:
+        raise GiveUp(answer.reading, "The server rejected a higher limit.")
     return answer
 
 

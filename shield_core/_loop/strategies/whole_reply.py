@@ -10,6 +10,10 @@ from shield_core._records.verdict import FailureKind, Flaw
 
 
 def applies(task: Task, answer: Answer) -> bool:
+    return may_complain(task, answer) and not answer.question.joined_lists  # A joined list fits no one reply.
+
+
+def may_complain(task: Task, answer: Answer) -> bool:
     if answer.reading.kind is FailureKind.NO_JSON:
         return task.reader.settings.retry_no_json
     return answer.finish is not Finish.LIMIT  # Under the same limit it would be cut at the same place.
@@ -21,12 +25,14 @@ def plan(task: Task, answer: Answer) -> Plan:
 
 def complaint(task: Task, answer: Answer, request: str, *, shown: str | None = None) -> Question:
     """The issues with `answer`, and then `request`. `shown` stands in for the reply in the conversation."""
-    reader, reply, reading = task.reader, answer.reply, answer.reading
+    reader, reply, reading, stretch = task.reader, answer.reply, answer.reading, answer.question.stretch
     flaws, repeats = standing_flaws(answer), times_asked(answer)
     issues = [reader.issue(flaw) for flaw in dict.fromkeys((*reading.flaws, *flaws))]
     message = feedback(issues, request, repeats)
     if patch := answer.question.patch:  # The reply was only a part, and the issues are about the whole.
         shown = shown or reading.json or patch.json
+    elif answer.question.joined_lists:
+        shown = shown or reading.json
 
     turns: tuple[Turn, ...]
     if not reader.settings.include_previous_output:
@@ -39,12 +45,14 @@ def complaint(task: Task, answer: Answer, request: str, *, shown: str | None = N
         turns = *as_text(reply), Turn("user", message)
     return Question(
         partial(read_reply, reader),
-        turns,
+        (*stretch.turns, *turns) if stretch else turns,
         limit=answer.question.limit,
         cause=reading,
         transcript=repair_turns(reply, message),
         flaws=flaws,
         repeats=repeats,
+        stretch=stretch,
+        joined_lists=answer.question.joined_lists,
     )
 
 

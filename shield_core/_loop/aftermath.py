@@ -1,0 +1,45 @@
+"""What a failed call leaves its caller: advice, and the data that was finished."""
+
+import json
+from typing import Any
+
+from shield_core._loop.question import Answer, Task
+from shield_core._read.judge import Reading
+from shield_core._read.tools import CallsReading
+from shield_core._records.exchange import Finish
+from shield_core._records.verdict import FailureKind
+from shield_core._schema.lists import items_at
+
+
+def advice(task: Task, last: Answer, failed: Reading) -> str:
+    """What the caller can do about a value that did not fit."""
+    settings, stretch = task.reader.settings, last.question.stretch
+    is_too_long = failed.kind is FailureKind.TRUNCATED and (stretch or last.finish is Finish.LIMIT)
+    if not is_too_long or isinstance(failed, CallsReading) or not task.model.can_be_asked:
+        return ""
+    if not settings.split_calls:
+        return "Allow more output tokens, or set split_calls to get a long list or a large object in parts."
+    if task.source and not task.shows_source:
+        return "The source is not in the messages, word for word, so it cannot be divided."
+    if task.source:
+        is_stuck = not stretch or stretch.overlap or last.finish is Finish.LIMIT
+        needs_calls = not task.budget.left["split_calls"]
+        return "The source cannot be divided further." if is_stuck and not needs_calls else ""
+    if stretch and not settings.include_previous_output:
+        return "With include_previous_output=False no item is shown. Pass the text as `source`, to divide it."
+    return "For a long list, pass the text that it is taken from as `source`, so that it can be divided."
+
+
+def partial_data(last: Answer, failed: Reading) -> Any:
+    """What was finished: of the last reply, and in a split of those before it."""
+    question, stretch = last.question, last.question.stretch
+    if failed.kind in (FailureKind.AMBIGUOUS, FailureKind.TOO_LARGE) and not (stretch or question.patch):
+        return None
+    if whole := last.reading.json or (question.patch and question.patch.json):
+        data = json.loads(whole)
+    else:
+        data = last.finished.data
+    if stretch:
+        items = items_at(data, stretch.path)
+        data = json.loads((stretch.before if stretch.objection(items) else stretch.joined(items)).json)
+    return data if isinstance(data, dict | list) else None

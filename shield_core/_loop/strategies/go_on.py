@@ -1,0 +1,98 @@
+"""After a cut inside a list: keep the whole items, and ask to go on, starting with the last of them.
+
+The answer is joined only if that item comes back the same. Where equal items would leave its place
+in doubt, the overlap reaches back until it fits in one place only.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from shield_core._extract.decode import dump_exactly, load_exactly, same
+from shield_core._loop.question import Answer, GiveUp, Plan, Question, Task
+from shield_core._loop.recovery import try_once
+from shield_core._loop.replies import read_finished, read_reply
+from shield_core._prompt.feedback import TOO_LONG, as_text
+from shield_core._records.exchange import Finish, Turn
+from shield_core._records.verdict import Path
+from shield_core._schema.lists import items_at
+
+
+def applies(task: Task, answer: Answer) -> bool:
+    # A patch may be answered with only the failed items, and those are not the start of the list.
+    patch = answer.question.patch
+    needed = len(items_at(load_exactly(patch.json), answer.stretch.path)) if patch else 1
+    return answer.finish is Finish.LIMIT and len(answer.finished_items) >= needed
+
+
+def plan(task: Task, cut: Answer) -> Plan:
+    stretch, answer = cut.stretch, _as_far_as_it_goes(task, cut)
+    while answer.reading.kind:
+        answer = yield from try_once(task, answer)
+        if answer.finish is Finish.LIMIT:
+            return answer
+    so_far = answer.joined()
+    if _is_cut_after_the_list(cut) or so_far.length(stretch.path) > stretch.start + len(cut.finished_items):
+        return answer  # The model has ended the list itself.
+
+    # In a part of the source, the model knows nothing of the items of other parts.
+    known = items_at(load_exactly(so_far.json), stretch.path)[stretch.first_in_view :]
+    earliest = stretch.start - stretch.first_in_view + bool(stretch.overlap)
+    overlap = next(
+        (known[at:] for at in reversed(range(earliest, len(known))) if _fits_once(known, at)), None
+    )
+    if overlap is None:
+        raise GiveUp(cut.reading, "The reply holds no new item whose place is certain, to go on from.")
+    turn = Turn("user", _request(task, stretch.path, known, overlap))
+    following = replace(
+        stretch,
+        before=so_far,
+        start=so_far.length(stretch.path) - len(overlap),
+        turns=(turn,),
+        overlap=tuple(overlap),
+        owes_more=cut.had_begun_an_item,
+    )
+    return (
+        yield Question(
+            partial(read_reply, task.reader),
+            following.turns,
+            limit=cut.question.limit,
+            allowance="split_calls",
+            cause=cut.reading,
+            transcript=(*as_text(answer.reply), turn),
+            stretch=following,
+        )
+    )
+
+
+def _as_far_as_it_goes(task: Task, cut: Answer) -> Answer:
+    """The finished items, read and judged as a reply of their own."""
+    stretch = cut.stretch if _is_cut_after_the_list(cut) else replace(cut.stretch, owes_more=False)
+    take = partial(read_finished, task.reader, cut.finished)
+    question = replace(cut.question, take=take, patch=None, stretch=stretch)
+    return replace(cut, question=question, finish=Finish.STOP, reading=question.read(cut.reply, cut.judge))
+
+
+def _is_cut_after_the_list(cut: Answer) -> bool:
+    return cut.finished.open_list != cut.stretch.path and (
+        cut.finished.goes_on or bool(cut.finished.open_list)
+    )
+
+
+def _fits_once(known: list[Any], start: int) -> bool:
+    """Whether a reply that began at any other item would differ from `known[start:]`."""
+    overlap = known[start:]
+    others = (at for at in range(len(known)) if at != start)
+    return not any(all(map(same, overlap, known[at : at + len(overlap)])) for at in others)
+
+
+def _request(task: Task, path: Path, known: list[Any], overlap: list[Any]) -> str:
+    name = f"the list {dump_exactly(path[-1])}" if path else "the list"
+    go_on = f"{TOO_LONG} Go on with {name}, in JSON of the same shape."
+    rest = "then give all the items after it, to the end. Leave out the items before it."
+    place = len(known) - len(overlap) + 1
+    if not task.reader.settings.include_previous_output:
+        return f"{go_on} Start with item number {place}, counting from 1, and {rest}"
+    if sum(same(item, overlap[0]) for item in known) == 1:
+        return f"{go_on} Start with this item, unchanged, and {rest}\n{dump_exactly(overlap[0])}"
+    return f"{go_on} Start with this run, from item number {place}, and {rest}\n{dump_exactly(overlap)}"

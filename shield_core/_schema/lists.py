@@ -1,0 +1,132 @@
+"""Where a schema has lists, and the schema of one of them alone."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from shield_core._records.verdict import Path
+from shield_core._schema.shape import (
+    DEFINITIONS,
+    Node,
+    Shape,
+    declares_open_keys,
+    implied_types,
+    is_union,
+    items_of,
+    names_in,
+    required_in,
+    types_in,
+)
+
+_ADDRESSING = {"$id", "id", "$schema", "$anchor", "$dynamicAnchor", *DEFINITIONS}
+_REFERENCES = {"$ref", "$dynamicRef", "$recursiveRef"}
+
+
+def items_at(data: Any, path: Path) -> list[Any]:
+    """The list at `path`. It is empty where the value has none."""
+    for key in path:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data if isinstance(data, list) else []
+
+
+def holding(value: Any, path: Path) -> Any:
+    """A value that has nothing but `value`, at `path`."""
+    for key in reversed(path):
+        value = {key: value}
+    return value
+
+
+def is_within(path: Path, holders: Iterable[Path]) -> bool:
+    return any(path[: len(holder)] == holder for holder in holders)
+
+
+def declared_at(shape: Shape, path: Path) -> list[Node]:
+    nodes = shape.top
+    for step in path:
+        nodes = [node for child in shape.children(nodes, step) for node in shape.expand(child)]
+    return nodes
+
+
+def _is_list(nodes: list[Node]) -> bool:
+    """A tuple is none: the places of its items mean something."""
+    is_array = any("array" in implied_types(node) for node in nodes)
+    return is_array and not any(items_of(node)[0] for node in nodes)
+
+
+def has_list_at(shape: Shape, path: Path) -> bool:
+    """Whether the schema declares a list there, or leaves the place free for anything."""
+    if nodes := declared_at(shape, path):
+        return _is_list(nodes) or not (types_in(nodes) or any(map(implied_types, nodes)))
+    holders = (declared_at(shape, path[:depth]) for depth in reversed(range(len(path))))
+    return not names_in(next(filter(None, holders), []))
+
+
+def fields_at(shape: Shape, path: Path) -> list[Path] | None:
+    """The fields of the object at `path`. None unless every key is known beforehand."""
+    nodes = declared_at(shape, path)
+    has_branches = any(map(is_union, nodes)) and sum("properties" in node for node in nodes) > 1
+    if has_branches or any(map(declares_open_keys, nodes)):
+        return None
+    return list(dict.fromkeys((*path, name) for node in nodes for name in node.get("properties", ()))) or None
+
+
+def lists_within(shape: Shape, paths: list[Path], depth: int = 3) -> list[Path]:
+    """The outermost lists at or under `paths`. `depth` ends the search in a recursive schema."""
+    found = []
+    for path in paths:
+        if _is_list(declared_at(shape, path)):
+            found.append(path)
+        elif depth:
+            found += lists_within(shape, fields_at(shape, path) or [], depth - 1)
+    return found
+
+
+def list_alone(shape: Shape, path: Path) -> Node:
+    """The way to one list, and its items. What holds only for the whole list, such as `minItems`, is gone."""
+    copier = _Copier(shape)
+
+    def level(depth: int) -> Node:
+        nodes = declared_at(shape, path[:depth])
+        if depth == len(path):
+            items = copier.copy(shape.children(nodes, 0)) or [{}]
+            schema: Node = {"type": "array", "items": items[0] if len(items) == 1 else {"anyOf": items}}
+        else:
+            required = [path[depth]] if path[depth] in required_in(nodes) else []
+            schema = {"type": "object", "properties": {path[depth]: level(depth + 1)}, "required": required}
+        if "null" in types_in(nodes):
+            schema = {"anyOf": [schema, {"type": "null"}]}
+        labels = {
+            key: node[key] for node in reversed(nodes) for key in ("title", "description") if key in node
+        }
+        return labels | schema
+
+    schema = level(0)
+    if "$schema" in shape.root:
+        schema["$schema"] = shape.root["$schema"]
+    return schema | {"$defs": copier.definitions} if copier.definitions else schema
+
+
+class _Copier:
+    """Copies parts of a schema, and gathers whatever they refer to."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape, self._schemas = shape, set(map(id, shape.nodes))
+        self._names: dict[int, str] = {}
+        self.definitions: dict[str, Node] = {}
+
+    def copy(self, part: Any) -> Any:
+        if isinstance(part, list):
+            return list(map(self.copy, part))
+        if not isinstance(part, dict):
+            return part
+        dropped = _ADDRESSING | _REFERENCES if id(part) in self._schemas else ()
+        copied = {key: self.copy(value) for key, value in part.items() if key not in dropped}
+        if (target := self._shape.target(part)) is not None:
+            copied["$ref"] = f"#/$defs/{self._define(target, part.get('$ref', '').rpartition('/')[2])}"
+        return copied
+
+    def _define(self, target: Node, name: str) -> str:
+        if id(target) not in self._names:
+            is_usable = name.isidentifier() and name not in self._names.values()
+            self._names[id(target)] = name = name if is_usable else f"Part-{len(self._names)}"
+            self.definitions[name] = self.copy(target)
+        return self._names[id(target)]

@@ -1,0 +1,3 @@
+from tests.loop.conftest import model
+
+__all__ = ["model"]

@@ -1,0 +1,409 @@
+"""Both strategies for a long list, against scripted models that behave and that do not."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Annotated
+
+import pytest
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, RootModel, model_validator
+from typing_extensions import TypedDict
+
+from shield_core import Grounded, ShieldRefusalError, ShieldRepairError, ShieldTruncationError
+from shield_core._adapter import ToolCall
+from tests.lists.orders import LINES, ORDER, SHAPE, TEXT, Line, Order
+from tests.support.lister import Lister, document, extract, items_in
+from tests.support.stepping import Rejected, said
+
+both = pytest.mark.parametrize("divided", [True, False], ids=["divided source", "going on"])
+
+
+def result(trace):
+    assert trace.outcome.error is None, trace.outcome.error
+    return json.loads(trace.outcome.json)
+
+
+def failure(trace, kind=ShieldTruncationError):
+    assert type(trace.outcome.error) is kind, trace.outcome
+    return str(trace.outcome.error)
+
+
+def except_for(usual, **replies):
+    """`usual`, but for the calls that are named by number: `n2="[]"`. A function edits the usual text."""
+    calls = []
+
+    def answer(prompt):
+        calls.append(prompt)
+        (text, finish), odd = usual(prompt), replies.get(f"n{len(calls)}")
+        return (odd(text), finish) if callable(odd) else odd or (text, finish)
+
+    return answer
+
+
+class Basket(TypedDict):
+    lines: list[Line]
+
+
+@dataclass
+class Crate:
+    lines: tuple[Line, ...]
+
+
+class Aliased(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    vendor: str
+    rows: list[Line] | None = Field(None, alias="lines")
+    total: int
+
+
+class Shipment(BaseModel):
+    order: Order
+    carrier: str
+
+
+@both
+@pytest.mark.parametrize(
+    ("schema", "shape"),
+    [
+        (list[Line], "LIST"),
+        (list[Line] | None, "LIST"),
+        (RootModel[list[Line]], "LIST"),
+        (None, "LIST"),
+        (Order, SHAPE),
+        (Order | None, SHAPE),
+        (Order.model_json_schema(), SHAPE),
+        (Aliased, SHAPE),
+        (Basket, {"lines": "LIST"}),
+        (Crate, {"lines": "LIST"}),
+        (Shipment, {"carrier": "Post", "order": {"vendor": "Acme", "total": 7, "lines": "LIST"}}),
+    ],
+)
+def test_every_item_arrives_in_order(schema, shape, divided):
+    expected = json.loads(json.dumps(shape).replace('"LIST"', json.dumps(LINES)))
+    assert result(extract(schema, TEXT, Lister(5, shape), divided=divided)) == expected
+
+
+def test_fields_after_a_nested_list_are_asked_for():
+    shape = {"order": SHAPE, "carrier": "Post"}
+    lister, rest = Lister(5, shape), '{"order": {"total": 7}, "carrier": "Post"}'
+    trace = extract(Shipment, TEXT, lambda text: rest if "only these" in text else lister(text), divided=True)
+    assert trace.outcome.value == Shipment(order=ORDER, carrier="Post")
+
+
+def test_parts_get_the_same_prompt_and_cover_the_source_once():
+    trace = extract(list[Line], TEXT, Lister(5), divided=True)
+    assert "\n".join(request.excerpt.part for request in trace.requests[1:]) == TEXT
+    assert {(request.instructions, request.turns) for request in trace.requests} == {
+        (trace.requests[0].instructions, ())
+    }
+    assert all(
+        attempt.error is None for attempt in trace.outcome.attempts[1:]
+    )  # No call was wasted on a cut.
+
+
+def test_other_fields_come_only_from_the_whole_source():
+    whole, part = Lister(5, SHAPE), Lister(5, {"vendor": "unknown", "lines": "LIST", "total": -1})
+    trace = extract(Order, TEXT, lambda prompt: (whole if TEXT in prompt else part)(prompt), divided=True)
+    assert trace.outcome.value == ORDER
+    asked = [list(request.wire.schema["properties"]) for request in trace.requests[1:]]
+    assert asked == [["lines"]] * (len(asked) - 1) + [["total"]]
+
+
+def test_part_that_is_cut_too_is_divided_again():
+    roomy, tight = Lister(12), Lister(2)
+    trace = extract(list[Line], TEXT, lambda text: (roomy if TEXT in text else tight)(text), divided=True)
+    assert result(trace) == LINES
+
+
+def test_part_that_cannot_be_divided_goes_on():
+    def answer(prompt):
+        return Lister(3)(prompt.replace("} {", "}\n{"))
+
+    text = "\n".join(" ".join(map(json.dumps, LINES[start : start + 10])) for start in (0, 10))
+    assert result(extract(list[Line], text, answer, divided=True)) == LINES
+
+
+def test_item_that_fits_no_reply_is_an_error():
+    def answer(prompt):
+        return ('[{"name": "par', "length") if "part h" in prompt else Lister(5)(prompt)
+
+    assert "cannot be divided further" in failure(extract(list[Line], TEXT, answer, divided=True))
+
+
+def test_source_that_is_not_in_the_messages_falls_back_and_says_so():
+    assert result(extract(list[Line], TEXT, Lister(5), divided=False, source="a\nb")) == LINES
+    stubborn = Lister(5, start=lambda *_: 0)
+    assert "not in the messages" in failure(extract(list[Line], TEXT, stubborn, divided=False, source="a\nb"))
+
+
+def test_records_of_several_lines_are_never_divided():
+    def answer(prompt):
+        return Lister(5)(prompt.replace(",\n", ", "))
+
+    trace = extract(list[Line], TEXT.replace(", ", ",\n"), answer, divided=True)
+    assert result(trace) == LINES
+    assert not any(request.excerpt for request in trace.requests)
+
+
+def test_part_with_no_items_is_fine():
+    text = TEXT.replace("\n", "\n" + "Terms and conditions apply.\n" * 20, 10)
+    assert result(extract(list[Line], text + "\nSee overleaf." * 300, Lister(5), divided=True)) == LINES
+
+
+def test_parts_that_all_come_back_empty_are_no_success():
+    trace = extract(list[Line], TEXT, lambda text: Lister(5)(text) if TEXT in text else "[]", divided=True)
+    assert "fewer items" in failure(trace)
+
+
+@both
+@pytest.mark.parametrize("reply", [said("No.", "refusal"), "I see no items here."])
+def test_refused_part_is_an_error(divided, reply):
+    trace = extract(Order, TEXT, except_for(Lister(5, SHAPE), n3=reply), divided=divided)
+    failure(trace, ShieldRefusalError)
+    kept = trace.outcome.error.partial_data
+    assert kept == {"vendor": "Acme", "lines": LINES[: len(kept["lines"])]} and kept["lines"]
+
+
+def spoiled(text):
+    return text.replace('"qty": 1', '"qty": "x", "was": 1', 1)
+
+
+@both
+@pytest.mark.parametrize("call", ["n1", "n2", "n3", "n5"])
+@pytest.mark.parametrize("edit", [spoiled, lambda text: re.sub(r"(}.*?qty.: )", r"\1x", text, count=1)])
+def test_bad_part_is_repaired(divided, call, edit):
+    trace = extract(list[Line], TEXT, except_for(Lister(5), **{call: edit}), divided=divided)
+    assert result(trace) == LINES
+
+
+def test_repair_of_a_part_sees_only_that_part():
+    answer = except_for(Lister(5), n3=spoiled, n4='{"0": {"qty": 103}}')
+    trace = extract(list[Line], TEXT, answer, divided=True, repair_strategy="fields")
+    assert [line["qty"] for line in result(trace)] == [line["qty"] for line in LINES]
+    assert trace.requests[3].excerpt == trace.requests[2].excerpt is not None
+
+
+def test_each_part_has_its_repairs_and_no_more():
+    def answer(prompt):
+        text, finish = Lister(5)(prompt)
+        return (text if "problems" in prompt else spoiled(text)), finish
+
+    assert result(extract(list[Line], TEXT, answer, divided=True, max_repairs=1)) == LINES
+    trace = extract(
+        list[Line], TEXT, except_for(Lister(5), n2=spoiled, n3=spoiled), divided=True, max_repairs=1
+    )
+    assert "max_repairs=1" in failure(trace, ShieldRepairError)
+
+
+@both
+@pytest.mark.parametrize("calls", range(1, 8))
+def test_running_out_of_calls_is_an_error(divided, calls):
+    trace = extract(Order, TEXT, Lister(5, SHAPE), divided=divided, split_calls=calls)
+    assert len(trace.requests) <= 1 + calls
+    assert trace.outcome.value == ORDER or f"split_calls={calls}" in failure(trace)
+
+
+@both
+def test_budget_usage_and_events_hold(divided):
+    trace = extract(list[Line], TEXT, Lister(5), divided=divided, token_budget=30)
+    assert "token_budget=30" in failure(trace)
+    assert trace.outcome.error.usage.total_tokens == 30
+    assert [event.name for event in trace.events] == ["repair.attempt"] * 2 + ["repair.failed"]
+
+
+def test_truncation_error_names_the_option():
+    for facts in {}, {"limit_can_change": True}:
+        trace = extract(list[Line], TEXT, Lister(5), divided=False, split_calls=0, facts=facts)
+        assert "set split_calls" in failure(trace)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [lambda *_: 0, lambda prompt, _: 5 * ("Go on" in prompt), lambda prompt, _: 16 * ("Go on" in prompt)],
+    ids=["from the top", "no overlap", "skips ahead"],
+)
+def test_model_that_goes_on_from_elsewhere_is_not_joined(start):
+    trace = extract(list[Line], TEXT, Lister(5, start=start), divided=False)
+    assert "cannot be joined" in failure(trace)
+    assert (len(trace.requests), trace.outcome.error.partial_data) == (4, LINES[:5])
+
+
+@pytest.mark.parametrize(
+    "reply", ["[]", json.dumps(LINES[4:5]), json.dumps([LINES[4] | {"qty": 0}, LINES[5]])]
+)
+def test_reply_that_would_end_the_list_early_is_asked_again(reply):
+    assert result(extract(list[Line], TEXT, except_for(Lister(5), n2=reply), divided=False)) == LINES
+
+
+def test_cut_right_after_the_last_item():
+    answer = except_for(Lister(20), n1=(json.dumps(LINES)[:-1], "length"))
+    assert result(extract(list[Line], TEXT, answer, divided=False)) == LINES
+
+
+@pytest.mark.parametrize(
+    "items", [[1, 2, 3, 3, 3, 3, 4, 5], [1, 1, 2, 2, 3, 3, 4, 4, 5, 5], [1, 0, True, 2, False, 0, 7, 1]]
+)
+@both
+def test_equal_items_are_kept(items, divided):
+    trace = extract(list, document(items), Lister(6), divided=divided)
+    assert trace.outcome.json == json.dumps(items)
+
+
+def test_run_that_fills_a_reply_has_no_certain_place():
+    assert "place is certain" in failure(extract(list[int], document([7] * 9), Lister(5), divided=False))
+    assert result(extract(list[int], document([7] * 9), Lister(5), divided=True)) == [7] * 9
+
+
+def test_example_before_the_cut_answer_is_not_kept():
+    answer = except_for(Lister(5), n1=lambda text: f'[{{"name": "sample", "qty": 0}}]\n{text}')
+    assert result(extract(list[Line], TEXT, answer, divided=False)) == LINES
+
+
+@both
+def test_private_mode_sends_nothing_back(divided):
+    def answer(prompt):
+        text, finish = Lister(5)(prompt)
+        return text.replace("part", "SECRET"), finish
+
+    trace = extract(
+        list[Line], TEXT, except_for(answer, n2=spoiled), divided=divided, include_previous_output=False
+    )
+    assert len(result(trace)) == len(LINES)
+    assert "SECRET" not in repr((trace.prompts, trace.events, trace.outcome.attempts))
+
+
+@both
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_list_constraints_hold_for_the_whole_alone(divided, as_dict):
+    def run(**bounds):
+        schema = RootModel[Annotated[list[Line], Field(**bounds)]]
+        return extract(schema.model_json_schema() if as_dict else schema, TEXT, Lister(5), divided=divided)
+
+    trace = run(min_length=20, max_length=20)
+    assert result(trace) == LINES
+    assert "minItems" not in repr([request.wire for request in trace.requests[1:]])
+    for bounds in {"min_length": 21}, {"max_length": 19}:
+        failed = run(**bounds)
+        assert "joined from several replies" in failure(failed, ShieldRepairError)
+        assert (len(failed.requests), failed.outcome.error.partial_data) == (len(trace.requests), LINES)
+
+
+@both
+def test_unique_items_are_checked_across_parts(divided):
+    schema, items = {"type": "array", "uniqueItems": True}, [*range(12), 0]
+    failure(extract(schema, document(items), Lister(5), divided=divided), ShieldRepairError)
+
+
+@both
+def test_validators_of_the_whole_run_once(divided):
+    seen = []
+
+    class Checked(Order):
+        lines: Annotated[list[Line], AfterValidator(lambda lines: seen.append(len(lines)) or lines)]
+
+        @model_validator(mode="after")
+        def count(self):
+            seen.append(self.total)
+            return self
+
+    result(extract(Checked, TEXT, Lister(5, SHAPE), divided=divided))
+    assert seen == [20, 7]
+
+
+@both
+def test_bad_field_beside_the_list_is_mended_alone(divided):
+    lister = Lister(5, SHAPE | {"vendor": 5})
+
+    def run(mended):
+        return extract(
+            Order, TEXT, lambda text: mended if "problems" in text else lister(text), divided=divided
+        )
+
+    assert run('{"vendor": "Acme"}').outcome.value == ORDER
+    outcome = run(json.dumps(SHAPE | {"lines": LINES[:3]})).outcome
+    assert outcome.error or outcome.value == ORDER
+
+
+def test_part_is_grounded_in_itself():
+    class Found(BaseModel):
+        lines: Annotated[list[Line], Grounded()]
+
+    answer = except_for(Lister(5, {"lines": "LIST"}), n2=lambda text: text.replace("part a", "part t"))
+    trace = extract(Found, TEXT, answer, divided=True)
+    assert result(trace) == {"lines": LINES}
+    assert "/lines/0/name: Not found" in trace.prompts[2]
+
+
+class Ledger(BaseModel):
+    tags: list[str]
+    debits: list[int]
+    credits: list[int]
+
+
+@both
+def test_several_lists(divided):
+    def answer(prompt):
+        numbers, wanted = items_in(prompt), prompt.partition("</doc>")[2]
+        value = {
+            "tags": ["bank"],
+            "debits": [n for n in numbers if n % 2],
+            "credits": [n for n in numbers if not n % 2],
+        }
+        value = {key: each for key, each in value.items() if key in wanted or not wanted}
+        if "Go on" in wanted:
+            ((key, items),) = value.items()
+            value = {key: items[items.index(int(wanted.splitlines()[2])) :]}
+        text = json.dumps(value)
+        return (text, "stop") if len(text) < 90 else (text[:90], "length")
+
+    trace = extract(Ledger, document(list(range(100, 160))), answer, divided=divided)
+    assert result(trace) == {
+        "tags": ["bank"],
+        "debits": [*range(101, 160, 2)],
+        "credits": [*range(100, 160, 2)],
+    }
+
+
+def test_short_list_that_the_cut_happened_to_hit_is_not_repeated_for_each_part():
+    class Article(BaseModel):
+        summary: str
+        tags: list[str]
+
+    cut = json.dumps({"summary": "long " * 50, "tags": ["a", "b"]})[:-4], "length"
+    trace = extract(
+        Article, TEXT, except_for(lambda _: ('{"tags": ["a", "b"]}', "stop"), n1=cut), divided=True
+    )
+    assert (result(trace)["tags"], len(trace.requests)) == (["a", "b"], 2)
+
+
+@pytest.mark.parametrize("arguments", [{}, {"vendor": "Acme", "lines": [LINES[0], {"name": "par"}]}])
+def test_cut_call_that_the_client_has_parsed(arguments):
+    def answer(prompt):
+        text, finish = Lister(5, SHAPE)(prompt)
+        return said(
+            "", finish, (ToolCall.of("1", "Order", arguments if finish == "length" else json.loads(text)),)
+        )
+
+    assert extract(Order, TEXT, answer, divided=True, route="tool").outcome.value == ORDER
+
+
+@both
+def test_format_that_the_caller_has_bound(divided):
+    trace = extract(
+        Order, TEXT, Lister(5, SHAPE), divided=divided, facts={"own_route": "native"}, route="auto"
+    )
+    assert trace.outcome.value == ORDER
+
+
+@both
+def test_rejected_limit_leads_to_a_split_under_the_old_one(divided):
+    def run(split_calls):
+        answer = except_for(Lister(5), n2=Rejected(400, "max_tokens is too large: 200."), n3=spoiled)
+        options = {"split_calls": split_calls, "max_repairs": 1, "facts": {"limit_can_change": True}}
+        return extract(list[Line], TEXT, answer, divided=divided, **options)
+
+    trace = run(20)
+    assert result(trace) == LINES
+    assert [request.limit for request in trace.requests[:4]] == [None, 200, None, None]
+    assert sum(turn.role == "assistant" for turn in trace.outcome.turns) == len(trace.outcome.attempts)
+    assert "rejected a higher limit, of 200" in failure(run(0))
