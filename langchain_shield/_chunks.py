@@ -40,11 +40,14 @@ class Gatherer:
         self._commentary |= {
             block["index"] for block in blocks if bodies.is_commentary(block) and "index" in block
         }
-        text = "" if any(block.get("index") in self._commentary for block in blocks) else str(chunk.text)
+        is_commentary = any(block.get("index") in self._commentary for block in blocks)
+        text = "" if is_commentary else str(chunk.text)
         thinks = "reasoning_content" in chunk.additional_kwargs or any(
             block.get("type") in _REASONING for block in blocks
         )
-        return Delta(text, "".join(call["args"] or "" for call in calls), bool(calls), thinks)
+        return Delta(
+            text, "".join(call["args"] or "" for call in calls), bool(calls), thinks or is_commentary
+        )
 
     def _keep_text(self) -> None:
         if self._text:

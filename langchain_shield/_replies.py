@@ -44,8 +44,7 @@ def _refusal(message: BaseMessage) -> str:
     texts = [
         block.get("refusal") or block.get("text") or "" for block in blocks if block.get("type") == "refusal"
     ]
-    flagged = bodies.first(message.additional_kwargs, "refusal", "provider_specific_fields.refusal")
-    return str(flagged or "".join(texts))
+    return str(message.additional_kwargs.get("refusal") or "".join(texts))
 
 
 def _calls(message: AIMessage) -> Iterator[ToolCall]:

@@ -60,7 +60,9 @@ def with_instructions(
 def conversation(messages: Sequence[ChatMessage], request: Request) -> list[ChatMessage]:
     if request.excerpt:
         messages = [_reworded(message, request.excerpt.put_in) for message in messages]
-    sent = [*messages, *map(from_turn, request.turns)]
+    # Gemini's client joins neighbouring turns by extending the first one's blocks in place.
+    copies = (message.model_copy(update={"blocks": list(message.blocks)}) for message in messages)
+    sent = [*copies, *map(from_turn, request.turns)]
     if not request.instructions:
         return sent
     return with_instructions(sent, request.instructions, has_system_role=request.has_system_role)

@@ -6,8 +6,6 @@ from typing import Any
 
 from shield_core._adapter import vendors
 
-_ASKS_FOR_USAGE = {"stream_options": {"include_usage": True}}
-
 
 @dataclass(frozen=True)
 class Provider:
@@ -49,7 +47,11 @@ class _KeepingStopReason:
 
 _BY_CLASS_NAME = {
     "OpenAI": Provider(
-        vendors.OPENAI, ("_get_client", "_get_aclient"), "api_base", _ASKS_FOR_USAGE, own_settings_win=True
+        vendors.OPENAI,
+        ("_get_client", "_get_aclient"),
+        "api_base",
+        stream_kwargs={"stream_options": {"include_usage": True}},
+        own_settings_win=True,
     ),
     "OpenAIResponses": Provider(vendors.OPENAI_RESPONSES, ("_client", "_aclient"), "api_base"),
     "Anthropic": Provider(vendors.ANTHROPIC, ("_client", "_aclient")),
@@ -58,7 +60,8 @@ _BY_CLASS_NAME = {
     "BedrockConverse": Provider(
         replace(vendors.BEDROCK, rare_routes=("native",)), for_streaming=_KeepingStopReason.inside
     ),
-    "LiteLLM": Provider(vendors.MANY_MODELS, None, "additional_kwargs.api_base", _ASKS_FOR_USAGE),
+    # It is not asked for a stream's usage, since it fails on the chunk that holds it.
+    "LiteLLM": Provider(vendors.MANY_MODELS, address="additional_kwargs.api_base"),
 }
 
 

@@ -15,13 +15,7 @@ from shield_core._adapter import Delta, Reply, ToolCall, bodies, logprobs_in, mo
 
 Response = ChatResponse | CompletionResponse
 
-_REFUSAL = (
-    *("choices.0.message.refusal", "choices.0.delta.refusal"),
-    *(
-        "choices.0.message.provider_specific_fields.refusal",
-        "choices.0.delta.provider_specific_fields.refusal",
-    ),
-)
+_REFUSAL = ("choices.0.message.refusal", "choices.0.delta.refusal")
 _REASONING = ("message.additional_kwargs.thinking_delta", "additional_kwargs.thinking_delta")
 # Where Anthropic and Bedrock put a piece of a call's arguments. Their clients close open arguments,
 # so these pieces are kept as they were written.
@@ -132,7 +126,7 @@ class Gatherer:
         opens_call = bodies.first(raw, "item.type", "content_block.type") in ("function_call", "tool_use")
         has_call = calls or arguments or opens_call or bodies.at(raw, "choices.0.delta.tool_calls")
         thinks = bodies.first(response, *_REASONING) or "reasoning" in str(bodies.at(raw, "type"))
-        return Delta(self._text[-1], arguments, bool(has_call), bool(thinks))
+        return Delta(self._text[-1], arguments, bool(has_call), bool(thinks) or is_commentary)
 
     def _arguments_in(self, raw: Any, calls: tuple[ToolCall, ...]) -> str:
         """The piece of a call's arguments that this chunk adds."""

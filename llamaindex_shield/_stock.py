@@ -28,7 +28,8 @@ def stock_kwargs(llm: Any, request: Request) -> dict[str, Any]:
     if request.route == "native":
         return _rehearsed(llm, wire.native())
     metadata = ToolMetadata(wire.description, wire.name, _class_for(wire.function()["parameters"]))
-    kwargs = llm._prepare_chat_with_tools([FunctionTool(dict, metadata)], chat_history=[], tool_required=True)
+    tool = FunctionTool(lambda: None, metadata)
+    kwargs = llm._prepare_chat_with_tools([tool], chat_history=[], tool_required=True)
     return {name: value for name, value in kwargs.items() if name != "messages"}
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from shield_core._providers.bodies import at, finish_reason_in, first, usage_in
 from shield_core._providers.complaints import Complaint, GatewayError, error_in
 from shield_core._providers.finish import classify
-from shield_core._records.exchange import Finish, Reply
+from shield_core._records.exchange import Finish, Reply, ToolCall
 
 _RAISED_FOR = {"LengthFinishReasonError": "length", "ContentFilterFinishReasonError": "content_filter"}
 _RESPONSE_CLASSES = (
@@ -19,6 +19,7 @@ _RESPONSE_CLASSES = (
     "BetaMessage",
     "GenerateContentResponse",
 )
+_ARGUMENT_PARSERS = {"parse_function_tool_arguments", "_accumulate_chunk"}
 _ENDED_EARLY = re.compile(r"Response (?:was terminated early|has no candidates)")
 _LIMIT_REACHED = re.compile(
     r"""  (?: max \w* .(?: \w+ . )? tokens | (?: output | token ) .limit ) .{0,40}
@@ -35,7 +36,7 @@ def reply_in(error: Exception) -> Reply | None:
         text = at(error, "completion.choices.0.message.content") or ""
         return Reply(text, reason, usage=usage_in(at(error, "completion.usage")))
     complaint = Complaint.of(error)
-    return _reported(complaint) or _tripped_over(error)
+    return _reported(complaint) or _unparsed_call(error) or _tripped_over(error)
 
 
 def _reported(complaint: Complaint) -> Reply | None:
@@ -47,6 +48,22 @@ def _reported(complaint: Complaint) -> Reply | None:
     if classify(code) is Finish.INVALID:
         return Reply(text, code)
     return Reply(text, "failed_generation") if text else None
+
+
+def _unparsed_call(error: Exception) -> Reply | None:
+    """Beside a response format, OpenAI's SDK parses a tool's arguments itself, and raises if it cannot."""
+    functions = [frame.f_code.co_name for frame, _ in walk_tb(error.__traceback__)]
+    if not (isinstance(error, ValueError) and _ARGUMENT_PARSERS.intersection(functions[-4:])):
+        return None
+    for body in _responses_being_read(error):
+        calls = tuple(
+            ToolCall.of(call.id, call.function.name, call.function.arguments)
+            for call in at(body, "choices.0.message.tool_calls") or ()
+        )
+        if calls:
+            text = at(body, "choices.0.message.content") or ""
+            return Reply(text, finish_reason_in(body), calls, usage_in(at(body, "usage")))
+    return Reply("", "tool_use_failed")  # The rest of a stream is lost.
 
 
 def _tripped_over(error: Exception) -> Reply | None:

@@ -23,6 +23,10 @@ every_route = pytest.mark.parametrize(
 )
 
 
+def has_usage(client, mode):
+    return not (client == "li-litellm" and "stream" in mode)
+
+
 @every_route
 def test_reask_after_an_invalid_reply(server, client, route):
     model = connect(client, server)
@@ -31,7 +35,8 @@ def test_reask_after_an_invalid_reply(server, client, route):
         record = ask(model, mode=mode, route=route, include_raw=True)
         assert record["parsed"] == INVOICE, mode
         usage = record["attempts"].usage
-        assert (usage.input_tokens, usage.output_tokens, usage.total_tokens) == (14, 6, 20), mode
+        counts = usage.input_tokens, usage.output_tokens, usage.total_tokens
+        assert counts == ((14, 6, 20) if has_usage(client, mode) else (0, 0, 0)), mode
         assert server.routes == [route, route]
         is_instructed = route in ("json_mode", "text")
         shows_schema_itself = client.endswith(
@@ -75,23 +80,24 @@ def test_cut_reply_is_asked_again_with_twice_the_limit(server, client, route):
         assert [body.limits for body in server.sent] == [{100}, {200}, {300}], mode
         assert [found(body, "temperature") for body in server.sent] == [[0.5]] * 3
         assert server.sent[0].text == server.sent[2].text
-        assert caught.value.usage.total_tokens == 30, mode
+        assert caught.value.usage.total_tokens == 30 * has_usage(client, mode), mode
 
 
 @every_route
 def test_refusal_costs_one_call(server, client, route):
     model, flags_refusals = connect(client, server), not client.endswith("ollama")
+    flag = "content_filter" if client.endswith(("groq", "mistral", "openrouter", "litellm")) else "refusal"
     drops_streamed_refusals = client == "lc-openai" and Version(version("langchain-openai")) < Version(
         "1.7.4"
     )
     for mode in ("sync", "async") if drops_streamed_refusals else MODES:
-        server.script(Say("I cannot do that.", "refusal" if flags_refusals else "stop"))
+        server.script(Say("I cannot do that.", flag if flags_refusals else "stop"))
         with pytest.raises(ShieldRefusalError) as caught:
             ask(model, mode=mode, route=route)
         assert caught.value.last_error.kind == ("refusal" if flags_refusals else "no_json"), mode
         # Unflagged prose after a request with no instructions may just be an ignored route.
         assert len(server.sent) == (1 if flags_refusals or route in ("json_mode", "text") else 2)
-        assert caught.value.usage.total_tokens == 10 * len(server.sent)
+        assert caught.value.usage.total_tokens == 10 * len(server.sent) * has_usage(client, mode)
 
 
 @every_route
@@ -135,8 +141,9 @@ def test_each_replayed_call_has_its_result(server, client, mode):
     server.script(Say(calls=(BAD, GOOD)), answer(GOOD))
     record = ask(connect(client, server), mode=mode, route="tool", include_raw=True)
     assert (record["attempts"][0].error.kind, record["parsed"]) == ("ambiguous", INVOICE)
-    assert server.sent[1].text.count("several different answers") == (1 if client == "li-ollama" else 2)
-    if not client.endswith(("gemini", "ollama")):  # These pair by order.
+    has_no_ids = client in ("li-ollama", "li-gemini")
+    assert server.sent[1].text.count("several different answers") == (1 if has_no_ids else 2)
+    if not client.endswith(("gemini", "ollama", "mistral")):  # These pair by order, or by ids of their own.
         assert server.sent[1].text.count("call_1_0") == server.sent[1].text.count("call_1_1") >= 2
 
 
@@ -158,7 +165,10 @@ def test_error_in_mid_stream_passes_through(server, client, mode):
     assert len(server.sent) == 1
 
 
-@pytest.mark.parametrize("client", [name for name in CLIENTS if name != "lc-bedrock"])  # Its client raises.
+RAISE_FOR_NO_REASON = ("lc-bedrock", "lc-litellm", "li-litellm")
+
+
+@pytest.mark.parametrize("client", [name for name in CLIENTS if name not in RAISE_FOR_NO_REASON])
 def test_stream_with_no_finish_reason(server, client):
     model = connect(client, server)
     server.script(Say(GOOD, finish=None))
@@ -168,7 +178,7 @@ def test_stream_with_no_finish_reason(server, client):
         ask(model, mode="stream", route="text", max_repairs=0)
 
 
-@pytest.mark.parametrize("client", ["lc-anthropic", "lc-bedrock", "li-anthropic"])
+@pytest.mark.parametrize("client", ["lc-anthropic", "lc-bedrock", "li-anthropic", "li-bedrock"])
 def test_full_context_window_is_not_retried(server, client):
     server.script(Say(CUT, "context"))
     with pytest.raises(ShieldTruncationError, match="context window"):

@@ -93,7 +93,7 @@ CLIENTS = {
         f"{_LI}.litellm:LiteLLM",
         "api_base",
         model="openai/gpt-4o",
-        additional_kwargs={"max_retries": 0},
+        additional_kwargs={"num_retries": 0},
         **_ONE_TRY,
     ),
 }

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support.wire import BY_PATH, Say
@@ -12,6 +12,14 @@ from tests.support.wire import BY_PATH, Say
 class Reject:
     status: int
     message: str = "response_format is not supported"
+    more: dict = field(default_factory=dict)  # Further fields of the error. With status 200, its code.
+
+
+@dataclass
+class Body:
+    """A response as it is."""
+
+    data: dict
 
 
 def found(data, *keys):
@@ -69,6 +77,16 @@ class Sent(dict):
         return "\n".join(strings([self.get(key) for key in keys]))
 
     @property
+    def messages(self):
+        sent = self.get("messages") or self.get("contents") or self["input"]
+        return [{"role": "user", "content": sent}] if isinstance(sent, str) else sent
+
+    @property
+    def system(self):
+        apart = [self[key] for key in ("system", "systemInstruction", "instructions") if self.get(key)]
+        return apart + [each for each in self.messages if each.get("role") in ("system", "developer")]
+
+    @property
     def turns(self):
         return [(message["role"], message.get("content")) for message in self["messages"]]
 
@@ -82,10 +100,13 @@ class _Handler(BaseHTTPRequestHandler):
         streams = body.get("stream") or "stream" in self.path
         say = self.server.take(body)
         if isinstance(say, Reject):
-            error = {"message": say.message, "code": say.status, "type": "error"}
+            error = {"message": say.message, "code": say.status, "type": "error", **say.more}
+            also = error if "/converse" in self.path else {}
             return self.send_json(
-                say.status, {"error": say.message if "/api/" in self.path else error, **error}
+                say.status, {"error": say.message if "/api/" in self.path else error, **also}
             )
+        if isinstance(say, Body):
+            return self.send_json(200, say.data)
         calls = [
             (
                 f"call_{len(self.server.sent)}_{index}",
@@ -139,7 +160,7 @@ class Server(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def script(self, *replies):
-        """Each reply is a text, a Say, a Reject, or a function from the request to one. The last repeats."""
+        """Each reply is a text, Say, Reject or Body, or a function from the request to one. The last repeats."""
         self.replies, self.sent = replies, []
 
     def take(self, body):

@@ -18,6 +18,11 @@ class Say:
     drop_after: int | None = None  # Break the connection after so many stream events.
     endless: bool = False  # Repeat a stream's middle event for some seconds, unless the client hangs up.
     repeats_role: bool = False  # In each chunk of an OpenAI chat stream, as Ollama does.
+    commentary: str = ""  # A message before the answer, in the Responses API.
+    cached: tuple = (
+        0,
+        0,
+    )  # The input tokens that Anthropic or Bedrock read from their cache, and wrote to it.
 
 
 def pieces(text):
@@ -76,10 +81,9 @@ def openai_chat(say, calls, body):
     events = [head | {"choices": [choice]} for choice in choices]
     if usage and body.get("stream_options", {}).get("include_usage"):
         events.append(head | {"choices": [], "usage": usage})
-    elif usage and reason and body["agent"].startswith(("Groq", "AsyncGroq")):
-        events[-1] |= {"x_groq": {"usage": usage}}
-    elif usage and reason and body["agent"].startswith("python-httpx"):  # Mistral reports it unasked.
-        events[-1] |= {"usage": usage}
+    elif usage and reason:  # Groq and Mistral report it unasked.
+        is_mistral = body["agent"].startswith("python-httpx")
+        events[-1] |= {"usage": usage} if is_mistral else {"x_groq": {"usage": usage}}
     return [*sse(events), b"data: [DONE]\n\n"]
 
 
@@ -101,6 +105,9 @@ def openai_responses(say, calls, body):
         {"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": name, "arguments": text}
         for id, name, text in calls
     ] or [message]
+    if say.commentary:
+        aside = message | {"id": "msg_0", "phase": "commentary", "content": [part | {"text": say.commentary}]}
+        output = [aside, message | {"phase": "final_answer"}] if say.text else [aside]
     reason = {"length": "max_output_tokens", "content_filter": "content_filter"}.get(say.finish)
     details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
     response = {
@@ -129,7 +136,7 @@ def openai_responses(say, calls, body):
         place = {"output_index": index, "item_id": item["id"], "content_index": 0, "logprobs": []}
         field = "arguments" if calls else "refusal" if refuses else "text"
         kind = {"arguments": "function_call_arguments", "refusal": "refusal", "text": "output_text"}[field]
-        text = item.get("arguments", say.text)
+        text = item["arguments"] if calls else item["content"][0][field]
         events.append(
             {
                 "type": "response.output_item.added",
@@ -165,6 +172,7 @@ def _parsed(arguments):
 def anthropic(say, calls, body):
     reason = _stop_reason(say, calls, "refusal")
     usage = {"input_tokens": say.usage[0], "output_tokens": say.usage[1]}
+    usage |= {"cache_read_input_tokens": say.cached[0], "cache_creation_input_tokens": say.cached[1]}
     blocks = [
         {"type": "tool_use", "id": id, "name": name, "input": _parsed(text)} for id, name, text in calls
     ]
@@ -207,7 +215,8 @@ def anthropic(say, calls, body):
 
 
 def gemini(say, calls, body):
-    reason = {"stop": "STOP", "length": "MAX_TOKENS", None: None}.get(say.finish, "SAFETY")
+    spellings = {"stop": "STOP", "length": "MAX_TOKENS", "refusal": "SAFETY", "content_filter": "SAFETY"}
+    reason = spellings.get(say.finish, say.finish)
     usage = {
         "promptTokenCount": say.usage[0],
         "candidatesTokenCount": say.usage[1],
@@ -238,7 +247,12 @@ def _aws_event(kind, payload):
 
 def bedrock(say, calls, body):
     stop = {"stopReason": _stop_reason(say, calls, "guardrail_intervened")}
-    usage = {"inputTokens": say.usage[0], "outputTokens": say.usage[1], "totalTokens": sum(say.usage)}
+    usage = {
+        "inputTokens": say.usage[0],
+        "outputTokens": say.usage[1],
+        "totalTokens": sum(say.usage + say.cached),
+    }
+    usage |= {"cacheReadInputTokens": say.cached[0], "cacheWriteInputTokens": say.cached[1]}
     metadata = {"usage": usage, "metrics": {"latencyMs": 1}}
     if not body.get("stream"):
         blocks = [
