@@ -120,4 +120,6 @@ def _last_message(outcome: Outcome) -> AIMessage:
     reply = outcome.reply
     raw = reply.raw or AIMessage(reply.text, response_metadata={"finish_reason": reply.finish_reason})
     message = cast(AIMessage, message_chunk_to_message(raw))
+    if len(outcome.attempts) == 1 and message.usage_metadata:
+        return message
     return message.model_copy(update={"usage_metadata": summed})
