@@ -1,36 +1,41 @@
-"""Against a real model. Start scripts/serve_ollama.sh, then run:
+"""Against a real model, over the four protocols that Ollama serves. Start scripts/serve_ollama.sh, then run:
 
-SHIELD_LIVE_URL=http://127.0.0.1:11434 SHIELD_LIVE_MODEL=smollm2-360m uv run pytest -m live
+SHIELD_LIVE_URL=http://127.0.0.1:11434 SHIELD_LIVE_MODEL=smollm2-360m \\
+SHIELD_LIVE_TOOL_MODEL=smollm2-1.7b-tools uv run pytest -m live
 """
 
 import os
 
 import pytest
-from langchain_ollama import ChatOllama
-from langchain_openai import ChatOpenAI
-from llama_index.llms.ollama import Ollama
-from llama_index.llms.openai_like import OpenAILike
 from pydantic import BaseModel, Field
 
 import langchain_shield
 import llamaindex_shield
-from tests.support.clients import ask
+from shield_core import ShieldTruncationError
+from tests.support.clients import CLIENTS, ask
 
 URL, NAME = os.environ.get("SHIELD_LIVE_URL"), os.environ.get("SHIELD_LIVE_MODEL")
-pytestmark = [pytest.mark.live, pytest.mark.skipif(not (URL and NAME), reason="no live server is named")]
+TOOL_MODEL = os.environ.get("SHIELD_LIVE_TOOL_MODEL")
+pytestmark = [
+    pytest.mark.live,
+    pytest.mark.skipif(not (URL and NAME), reason="no live server is named"),
+    pytest.mark.filterwarnings("ignore:The output limit"),
+]
 
-SAME = {"model": NAME, "temperature": 0}
-CLIENTS = {
-    "lc-ollama": lambda: ChatOllama(base_url=URL, num_predict=64, **SAME),
-    "lc-openai": lambda: ChatOpenAI(base_url=f"{URL}/v1", api_key="-", extra_body={"max_tokens": 64}, **SAME),
-    "li-ollama": lambda: Ollama(
-        base_url=URL, context_window=2048, request_timeout=600, additional_kwargs={"num_predict": 64}, **SAME
-    ),
-    "li-openai-like": lambda: OpenAILike(
-        api_base=f"{URL}/v1", api_key="-", is_chat_model=True, max_tokens=64, timeout=600, **SAME
-    ),
+PATHS = {
+    **dict.fromkeys(["lc-ollama", "li-ollama", "lc-anthropic"], ""),
+    **dict.fromkeys(["lc-openai", "li-openai-like", "lc-responses", "li-responses"], "/v1"),
 }
-every_client = pytest.mark.parametrize("client", CLIENTS)
+every_client = pytest.mark.parametrize("client", PATHS)
+
+
+def connect(client, limit=64, model=NAME, **settings):
+    settings |= {"request_timeout" if client == "li-ollama" else "timeout": 600}
+    if client == "lc-openai":  # Ollama does not know the name under which this client sends its limit.
+        settings |= {"extra_body": {"max_tokens": limit}}
+    if client == "li-responses":
+        settings |= {"context_window": 2048}
+    return CLIENTS[client](URL + PATHS[client], limit, model=model, temperature=0, **settings)
 
 
 class Person(BaseModel):
@@ -42,20 +47,43 @@ TEXT = "Extract the person from this text.\nText: Ines Weber is 73 years old."
 INES = Person(name="Ines Weber", age=73)
 
 
-@every_client
-@pytest.mark.parametrize("route", ["auto", "native", "json_mode", "text"])
+def objecting_once():
+    objections = ["Check the age once more."]
+
+    def check(person):
+        if objections:
+            raise ValueError(objections.pop())
+
+    return check
+
+
 @pytest.mark.parametrize("mode", ["sync", "astream"])
-def test_route(client, route, mode):
+@every_client
+@pytest.mark.parametrize("route", ["native", "json_mode", "text", "tool"])
+def test_cut_reply_and_reask(client, route, mode):
+    if (client, route) == ("lc-anthropic", "json_mode") or (route == "tool" and not TOOL_MODEL):
+        pytest.skip("no such route")
+    model = connect(client, 24, TOOL_MODEL) if route == "tool" else connect(client, 12)
     # Shown the example, SmolLM2-360M can copy its age: see the next test.
-    record = ask(CLIENTS[client](), Person, mode, TEXT, route=route, include_raw=True, example=False)
-    assert record["parsed"] == INES
+    options = {"route": route, "check": objecting_once(), "example": False, "max_repairs": 5}
+    record = ask(model, Person, mode, TEXT, include_raw=True, **options)
+    kinds = [attempt.error and attempt.error.kind for attempt in record["attempts"]]
+    assert (kinds[0], "schema" in kinds, record["parsed"]) == ("truncated", True, INES), record["attempts"]
     assert not record["attempts"].usage.partial
+
+
+@pytest.mark.parametrize("client", ["lc-ollama", "li-ollama"])
+def test_reask_that_does_not_fit_the_context(client):
+    model = connect(client, **{"num_ctx" if client == "lc-ollama" else "context_window": 256})
+    text = f"{'The weather was fine that day. ' * 25}{TEXT}"
+    with pytest.raises(ShieldTruncationError, match="context size, of 256 tokens"):
+        ask(model, Person, prompt=text, check=objecting_once())
 
 
 @every_client
 def test_grounding_stops_a_number_copied_from_the_example(client):
     options = {"route": "text", "grounded": True, "retry_no_json": True, "include_raw": True}
-    record = ask(CLIENTS[client](), Person, prompt=TEXT, **options)
+    record = ask(connect(client), Person, prompt=TEXT, **options)
     assert record["parsed"] == INES or [issue.path for issue in record["attempts"][-1].error.issues] == [
         "/age"
     ]
@@ -63,21 +91,14 @@ def test_grounding_stops_a_number_copied_from_the_example(client):
 
 @every_client
 def test_probe(client):
-    report = (langchain_shield if client.startswith("lc") else llamaindex_shield).probe(CLIENTS[client]())
+    report = (langchain_shield if client.startswith("lc") else llamaindex_shield).probe(connect(client))
     assert "native" in report.working, report
     assert report.findings["tool"].startswith(("works", "rejected")), report
 
 
 def test_step_down_from_a_rejected_tool():
-    model = CLIENTS["lc-ollama"]().model_copy(update={"profile": {"structured_output": False}})
+    model = connect("lc-ollama", profile={"structured_output": False})
     assert ask(model, Person, prompt=TEXT) == INES
-
-
-@pytest.mark.filterwarnings("ignore:The output limit")
-def test_cut_reply_is_asked_again():
-    model = CLIENTS["lc-ollama"]().model_copy(update={"num_predict": 8})
-    record = ask(model, Person, prompt=TEXT, include_raw=True)
-    assert (record["attempts"][0].error.kind, record["parsed"]) == ("truncated", INES)
 
 
 @every_client
@@ -85,4 +106,4 @@ def test_pattern_with_a_digit_class(client):
     class Product(BaseModel):
         sku: str = Field(pattern=r"^[A-Z]{2}-\d{4}$")
 
-    assert ask(CLIENTS[client](), Product, prompt="Give the SKU of product KT-9870.").sku == "KT-9870"
+    assert ask(connect(client), Product, prompt="Give the SKU of product KT-9870.").sku == "KT-9870"

@@ -79,9 +79,8 @@ class Asker:
         if self._has_lost_input:
             return replace(reply, finish_reason=_INPUT_DROPPED)
         limit = request.limit or self._model.limit
-        if (
-            reply.finish_reason is None and reply.usage.output_tokens == limit
-        ):  # Some streams lose the reason.
+        # Some clients lose a stream's finish reason.
+        if reply.finish_reason is None and reply.usage.output_tokens == limit:
             return replace(reply, finish_reason="length")
         return reply
 
@@ -115,7 +114,7 @@ class Asker:
 
     def reconsider(self, last: Answer) -> None:
         """Call before each further question, since the server may have ignored the route."""
-        if last.was_uninstructed and last.finish is not Finish.LIMIT:
+        if last.was_uninstructed and last.finish in (Finish.STOP, Finish.UNKNOWN):
             self._ladder.check_promise(last.reply, last.reading)
 
     def withholds_instructions(self, question: Question) -> bool:

@@ -80,6 +80,8 @@ def _tripped_over(error: Exception) -> Reply | None:
 def raise_hidden_error(error: Exception | None, http_responses: Sequence[Any] = ()) -> None:
     """A gateway may send its error with HTTP 200. A client then finds an empty stream, or trips."""
     whole_bodies = [at(response, "_content") for response in http_responses[-1:] if response.is_success]
+    if at(error, "status_code") == 200:
+        whole_bodies.append(at(error, "body"))
     for body in (*whole_bodies, *(_responses_being_read(error) if error else ())):
         said = error_in(body)
         if said and not first(body, "choices", "output") and str(said.get("message")) not in str(error):

@@ -92,11 +92,13 @@ def test_stream_past_the_size_limit_fails_at_once():
 ENDLESS = Say('{"vendor": "' + "x" * 200, endless=True)
 
 
-@pytest.fixture(params=[name for name in clients.CLIENTS if name not in ("lc-bedrock", "lc-gemini")])
+@pytest.fixture(
+    params=[name for name in clients.CLIENTS if not name.endswith(("bedrock", "gemini", "litellm"))]
+)
 def any_model(request, server):
     """With the cycle collector off, which would close a forgotten stream at some later time.
 
-    The async readers of Bedrock's and Gemini's clients are out of our reach, and wait for it.
+    The readers of Bedrock's, Gemini's and LiteLLM's clients are out of our reach, and wait for it.
     """
     gc.disable()
     yield clients.connect(request.param, server)

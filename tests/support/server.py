@@ -28,6 +28,18 @@ def found(data, *keys):
     return [hit for key, value in pairs for hit in ([value] if key in keys else found(value, *keys))]
 
 
+def _as_json_schema(node):
+    """Gemini has a form of its own, with types in capitals and a flag for null."""
+    if isinstance(node, list):
+        return list(map(_as_json_schema, node))
+    if not isinstance(node, dict):
+        return node
+    node = {key.replace("any_of", "anyOf"): _as_json_schema(value) for key, value in node.items()}
+    if isinstance(node.get("type"), str):
+        node["type"] = node["type"].lower()
+    return {"anyOf": [node, {"type": "null"}]} if node.pop("nullable", False) else node
+
+
 class Sent(dict):
     """A request's body, with what tests ask of it in any provider's format."""
 
@@ -53,6 +65,19 @@ class Sent(dict):
             )
             else "text"
         )
+
+    @property
+    def schema(self):
+        """The JSON Schema of its format, or of its first tool."""
+        names = (
+            "schema responseJsonSchema responseSchema parameters parametersJsonSchema parameters_json_schema"
+        )
+        schema, *_ = found(self, "input_schema", "json", *names.split()) or [self["format"]]
+        return _as_json_schema(json.loads(schema) if isinstance(schema, str) else schema)
+
+    @property
+    def is_strict(self):
+        return True in found(self, "strict")
 
     @property
     def limits(self):
