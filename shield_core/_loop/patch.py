@@ -26,6 +26,8 @@ from shield_core._schema.shape import (
 
 _NEIGHBOURS = 6
 _HOW_TO_REMOVE = "To remove an item that the input does not have, give null for it."
+# A small model that is only told to write null repeats its value. Shown the very reply, it gives it.
+_NO_GUESS = "Do not guess or work out a value. Unless you can copy it from the input,"
 _MAX_DEPTH = 24  # A request for a deeper part is no easier to follow than one for the whole value.
 
 
@@ -47,7 +49,7 @@ class Patch:
     paths: tuple[Path, ...]
     removals: tuple[Path, ...] = ()
     may_omit: bool = False  # The parts are asked for the first time, so optional ones stay optional.
-    doubtful_items: tuple[Path, ...] = ()  # List items that may be invented, so that null removes them.
+    ungrounded: tuple[Path, ...] = ()  # The parts that the input does not hold. They may be invented.
     origin: Origin = field(default=None, compare=False)  # Of `json`.
 
     @classmethod
@@ -59,12 +61,8 @@ class Patch:
         outermost = [flaw for flaw in flaws if flawed.isdisjoint(_holders(flaw.path))]
         paths = tuple(dict.fromkeys(flaw.path for flaw in outermost if not flaw.unexpected))
         removals = tuple(flaw.path for flaw in outermost if flaw.unexpected)
-        items = (_item_around(flaw.path) for flaw in outermost if is_ungrounded(flaw))
-        return (
-            cls(json, paths, removals, doubtful_items=tuple(filter(None, items)), origin=origin)
-            if paths
-            else None
-        )
+        ungrounded = tuple(flaw.path for flaw in outermost if is_ungrounded(flaw))
+        return cls(json, paths, removals, ungrounded=ungrounded, origin=origin) if paths else None
 
     def schema(self, shape: Shape) -> Node:
         """The schema of the answer: the value's own shape, with each list as an object keyed by index."""
@@ -94,16 +92,27 @@ class Patch:
     def request(self, shape: Shape) -> str:
         parts = compact(Shape(self.schema(shape)))
         request = f"Reply with a JSON object that holds only these parts: {parts}"
+        if nullable := self.nullable(shape):
+            offer = "the reply is:" if len(nullable) == len(self.paths) else "write null, as in:"
+            request += f"\n{_NO_GUESS} {offer} {dump_exactly(_nulls_at(tree_of(nullable)))}"
         return f"{_HOW_TO_REMOVE} {request}" if self._removable(shape) else request
 
+    def nullable(self, shape: Shape) -> list[Path]:
+        """The ungrounded scalars that null is a value for."""
+        data = load_exactly(self.json) if self.ungrounded else None
+        return [
+            path
+            for path in dict.fromkeys(self.ungrounded)
+            if not isinstance(value_at(data, path), dict) and _admits_null(shape, data, path)
+        ]
+
     def _removable(self, shape: Shape) -> set[Path]:
-        """The doubtful items, but for those of a tuple, and those that null is a value for."""
-        data = load_exactly(self.json) if self.doubtful_items else None
+        """The items with an ungrounded part, but for those of a tuple, and those that null is a value for."""
+        data = load_exactly(self.json) if self.ungrounded else None
         removable = set()
-        for path in self.doubtful_items:
-            lists = shape.nodes_at(data, path[:-1])
-            types = types_in(shape.under(shape.children(lists, path[-1]), None))
-            if "null" not in types and not any(items_of(node)[0] for node in lists):
+        for path in filter(None, map(_item_around, self.ungrounded)):
+            is_in_tuple = any(items_of(node)[0] for node in shape.nodes_at(data, path[:-1]))
+            if not (is_in_tuple or _admits_null(shape, data, path)):
                 removable.add(path)
         return removable
 
@@ -141,6 +150,15 @@ class Patch:
             return Merge()
         edits.removed += [path for path in self.removals if edits.taken.keys().isdisjoint(_holders(path))]
         return Merge(dump_exactly(_edited(data, answer, edits)), edits.taken, tuple(edits.removed))
+
+
+def _admits_null(shape: Shape, data: Any, path: Path) -> bool:
+    declared = shape.children(shape.nodes_at(data, path[:-1]), path[-1])
+    return "null" in types_in(shape.under(declared, None))
+
+
+def _nulls_at(tree: Tree) -> dict[str, Any] | None:
+    return {str(step): _nulls_at(below) for step, below in tree.items()} or None
 
 
 def _edited(data: Any, answer: Any, edits: Edits) -> Any:

@@ -105,6 +105,28 @@ def test_items_move_up_after_a_removal():
     assert rated == {"/0": 0.2, "/1": 0.3}
 
 
+def test_probabilities_hold_through_a_split():
+    parts = '{"vendor": «"Acme"|0.2»}', '{"total": «1250|0.7»}'
+    assert probabilities(said('{"vendor": "Acme", "to', "length"), *parts, split_calls=2) == RATED
+
+
+def test_items_keep_their_tokens_when_the_source_is_divided():
+    source = "Ayr and Rye\n\nRye and Ely"
+    replies = said('[«"Ayr"|0.9», "R', "length"), '[«"Ayr"|0.1», «"Rye"|0.2»]', '[«"Rye"|0.3», «"Ely"|0.4»]'
+    rated = probabilities(*replies, schema=list[str], prompt=source, source=source, split_calls=2)
+    assert rated == {"/0": 0.1, "/1": 0.2, "/2": 0.3, "/3": 0.4}
+
+
+def test_items_keep_their_tokens_when_a_list_goes_on():
+    replies = said('[«"Ayr"|0.1», «"Rye"|0.2», "E', "length"), '[«"Rye"|0.9», «"Ely"|0.3»]'
+    assert probabilities(*replies, schema=list[str], split_calls=2) == {"/0": 0.1, "/1": 0.2, "/2": 0.3}
+
+
+def test_an_answer_that_changes_a_sound_field_is_rated_alone():
+    first = '{"vendor": «"Bolt"|0.9», "total": "lots"}'
+    assert probabilities(first, ANSWER, repair_strategy="fields") == RATED
+
+
 def test_only_the_reply_without_tokens_goes_unrated():
     first = AIMessage('{"vendor": "Acme", "total": "lots"}')
     rated = probabilities(first, '{"total": «1250|0.7»}', repair_strategy="fields")
