@@ -32,11 +32,14 @@ async def langchain(prompt: ChatPromptTemplate, model: BaseChatModel) -> None:
     assert_type(await RunnableWithRepair(model, list[int]).abatch(["x"]), list[list[int]])
     assert_type(RunnableWithRepair(model, Invoice, include_raw=True).invoke("x"), dict[str, Any])
     assert_type(langchain_shield.shield(model).with_structured_output(Invoice).invoke("x"), Invoice)
+    assert_type(RunnableWithRepair(model, Invoice, partials="items").invoke("x"), Invoice)
+    assert_type(langchain_shield.ShieldOutputParser(Invoice, partials="items").parse(""), Invoice)
 
 
 async def llamaindex(llm: LLM) -> None:
     program = ShieldProgram.from_defaults(output_cls=Invoice, prompt_template_str="{x}", llm=llm)
     assert_type(program(x=1), Invoice)
+    assert_type(ShieldProgram.from_defaults(Invoice, "{x}", llm=llm, partials="items")(x=1), Invoice)
     assert_type(await program.acall(x=1), Invoice)
     assert_type(llamaindex_shield.ShieldOutputParser(Invoice).parse(""), Invoice)
     assert_type(llamaindex_shield.shield(llm).structured_predict(Invoice, PromptTemplate("x")), Invoice)

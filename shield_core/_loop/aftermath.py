@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from shield_core._loop.dividing import divide
 from shield_core._loop.question import Answer, Task
 from shield_core._read.judge import Reading
 from shield_core._read.tools import CallsReading
@@ -22,12 +23,19 @@ def advice(task: Task, last: Answer, failed: Reading) -> str:
     if task.source and not task.shows_source:
         return "The source is not in the messages, word for word, so it cannot be divided."
     if task.source:
-        is_stuck = not stretch or stretch.overlap or last.finish is Finish.LIMIT
-        needs_calls = not task.budget.left["split_calls"]
-        return "The source cannot be divided further." if is_stuck and not needs_calls else ""
+        return "" if _can_divide(task, last) else "The source cannot be divided further."
     if stretch and not settings.include_previous_output:
         return "With include_previous_output=False no item is shown. Pass the text as `source`, to divide it."
     return "For a long list, pass the text that it is taken from as `source`, so that it can be divided."
+
+
+def _can_divide(task: Task, last: Answer) -> bool:
+    stretch, finished = last.question.stretch, last.finished
+    if stretch and stretch.overlap:  # Only such a source is left to going on.
+        return False
+    text = stretch.excerpt.part if stretch and stretch.excerpt else task.source
+    items = items_at(finished.data, finished.open_list or ())
+    return last.finish is not Finish.LIMIT or len(divide(text, items, calls=2)) > 1
 
 
 def partial_data(last: Answer, failed: Reading) -> Any:

@@ -33,7 +33,8 @@ def cut_in(task: Task, cut: Answer, asked: list[Path]) -> Path | None:
     shape, path, shown = task.reader.contract.public_shape, cut.finished.open_list, cut.finished.data
     if path is None or not is_within(path, asked):  # Of a cut tool call, some providers show nothing.
         lists = lists_within(shape, asked)
-        path = lists[0] if len(lists) == 1 and not items_at(shown, lists[0]) else None
+        is_only_suspect = len(lists) == 1 and (lists == asked or not items_at(shown, lists[0]))
+        path = lists[0] if is_only_suspect else None
     if path is None or not (task.shows_source or items_at(shown, path)):
         return None
     # Unless all the keys around it are known, the fields that come after it would be lost.

@@ -18,7 +18,7 @@ def try_once(task: Task, answer: Answer) -> Plan:
         raise GiveUp(answer.reading)
     strategy = next((each for each in task.strategies if each.applies(task, answer)), None)
     if strategy is None:
-        raise GiveUp(answer.reading, _why_none_applies(answer))
+        raise GiveUp(answer.reading, _why_none_applies(task, answer))
     return (yield from strategy.plan(task, answer))
 
 
@@ -27,7 +27,7 @@ def _is_hopeless(answer: Answer) -> bool:
     return is_final or answer.finish is Finish.CONTEXT_FULL
 
 
-def _why_none_applies(answer: Answer) -> str:
+def _why_none_applies(task: Task, answer: Answer) -> str:
     if answer.reading.kind is FailureKind.NO_JSON:
         return "Set retry_no_json=True to ask again after such a reply."
     if answer.question.joined_lists:
@@ -36,4 +36,8 @@ def _why_none_applies(answer: Answer) -> str:
         return f"The server rejected a higher limit, of {answer.rejected_limit} tokens."
     if answer.question.stretch:
         return "The reply holds no whole item to go on from."
+    if task.budget.left["split_calls"] < task.reader.settings.split_calls:
+        return "The value was cut again after a split."
+    if task.reader.settings.split_calls:
+        return "The limit cannot be raised, and split_calls finds no way to divide this value."
     return "The limit cannot be raised."

@@ -6,7 +6,7 @@ from llama_index.core.llms import CompletionResponse, CustomLLM, LLMMetadata
 
 from langchain_shield import RunnableWithRepair
 from langchain_shield.testing import ScriptedChatModel, ScriptedReply
-from shield_core import Item, Partial
+from shield_core import Item, Partial, ShieldRepairError
 from tests.lists.orders import LINES, ORDER, SHAPE, TEXT, Line, Order
 from tests.support import clients
 from tests.support.clients import results, wrap
@@ -81,3 +81,28 @@ def test_completion_model():
         stream_complete = complete
 
     assert clients.ask(Completer(), list[Line], prompt=PROMPT, source=TEXT, split_calls=20) == ORDER.lines
+
+
+@both
+def test_check_sees_only_the_whole_and_evidence_covers_it(server, model, source):
+    serve(server, SHAPE)
+    seen = []
+    options = {"route": "text", "source": source, "check": seen.append, "include_raw": True}
+    record = clients.ask(model, Order, prompt=PROMPT, **options, **SPLIT)
+    assert seen == [ORDER]
+    ((start, end),) = record["evidence"]["/lines/19/name"].spans
+    assert (source or PROMPT)[start:end] == "part t"
+    assert (
+        record["attempts"].usage.total_tokens == len(server.sent) * record["attempts"][0].usage.total_tokens
+    )
+
+
+@both
+def test_failed_check_never_asks_for_the_list_again(server, model, source):
+    def check(order):
+        raise ValueError("The total is wrong.")
+
+    serve(server, SHAPE)
+    with pytest.raises(ShieldRepairError, match="joined from several replies") as caught:
+        clients.ask(model, Order, prompt=PROMPT, route="text", source=source, check=check, **SPLIT)
+    assert caught.value.partial_data == ORDER.model_dump()

@@ -407,3 +407,51 @@ def test_rejected_limit_leads_to_a_split_under_the_old_one(divided):
     assert [request.limit for request in trace.requests[:4]] == [None, 200, None, None]
     assert sum(turn.role == "assistant" for turn in trace.outcome.turns) == len(trace.outcome.attempts)
     assert "rejected a higher limit, of 200" in failure(run(0))
+
+
+@both
+def test_bad_answer_for_the_last_field_does_not_lose_the_list(divided):
+    lister = Lister(5, {"vendor": "Acme", "lines": "LIST"})
+
+    def answer(prompt):
+        if "only these" in prompt:
+            return '{"total": 7}' if "problems" in prompt else '{"total": seven}'
+        return lister(prompt)
+
+    assert extract(Order, TEXT, answer, divided=divided).outcome.value == ORDER
+
+
+@both
+def test_other_fields_in_a_part_are_not_taken_for_slips(divided):
+    class Noted(Line):
+        note: str | None = None
+
+    class Letter(BaseModel):
+        note: str
+        line: str
+        lines: list[Noted] = []
+
+    trace = extract(Letter, TEXT, Lister(5, {"note": "a", "line": "b", "lines": "LIST"}), divided=divided)
+    assert result(trace)["lines"] == LINES
+    assert not any(attempt.error and attempt.error.kind == "schema" for attempt in trace.outcome.attempts)
+
+
+@both
+def test_call_to_a_real_tool_is_no_empty_part(divided):
+    answer = except_for(Lister(5), n3=said("", "tool_calls", (ToolCall("1", "search", "{}"),)))
+    trace = extract(
+        list[Line], TEXT, answer, divided=divided, facts={"other_tools": True, "runs_tools": True}
+    )
+    assert (trace.outcome.json, trace.outcome.reply.calls[0].name) == (None, "search")
+
+
+@both
+def test_callers_example_is_narrowed_to_the_list(divided):
+    example = Order(vendor="Sample", lines=[Line(name="pin", qty=1)], total=1)
+    assert extract(Order, TEXT, Lister(5, SHAPE), divided=divided, example=example).outcome.value == ORDER
+
+
+def test_value_whose_keys_are_not_known_is_not_split():
+    trace = extract(dict[str, list[Line]], TEXT, Lister(5, {"a": "LIST"}), divided=True)
+    assert "no way to divide this value" in failure(trace)
+    assert trace.outcome.error.partial_data == {"a": LINES[:5]}
