@@ -26,6 +26,9 @@ def read_reply(reader: Reader, reply: Reply, judge: Judge) -> Reading:
         return failed
     texts = dict.fromkeys(call.arguments.strip() or "{}" for call in reply.calls) or [reply.text]
     first, *others = (reader.read(text, finish, judge) for text in texts)
+    if finish is Finish.INVALID and first.kind is not FailureKind.SCHEMA:  # Never taken, and no refusal.
+        message = "The provider could not read the reply. Write it again, as valid JSON."
+        return Reading.failed(Unreadable(FailureKind.SYNTAX, message))
     if any(other.json is None or not same(other.data, first.data) for other in others):
         message = "The reply holds several different answers. Give exactly one."
         return Reading.failed(Unreadable(FailureKind.AMBIGUOUS, message))
