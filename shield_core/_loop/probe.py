@@ -10,7 +10,7 @@ from shield_core._loop.drivers import Run
 from shield_core._loop.replies import read_reply
 from shield_core._loop.routes import INSTRUCTED, sendable_routes
 from shield_core._prompt.brief import Brief
-from shield_core._providers.rejections import rejection
+from shield_core._providers.rejections import rejection, rejects_system_role
 from shield_core._providers.wire import wire_schema
 from shield_core._read.reader import Reader
 from shield_core._records import html
@@ -64,7 +64,7 @@ class Probe(Run[ProbeReport]):
             try:
                 reply = yield Request(route, wire, instructions)
             except Exception as error:
-                if not rejection(error):
+                if not (rejection(error) or rejects_system_role(error)):
                     raise
                 findings[route] = f"rejected: {shorten(str(error), 200)}"
             else:

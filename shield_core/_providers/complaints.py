@@ -46,8 +46,8 @@ def error_in(body: Any) -> Mapping[str, Any] | None:
     inner = first(body, "error", "0.error")
     if isinstance(inner, str):
         return {"message": inner}
-    if isinstance(inner, Mapping):
-        return inner
+    if inner:
+        return inner if isinstance(inner, Mapping) else getattr(inner, "__dict__", None)
     is_error = isinstance(body, Mapping) and body.keys() & {"message", "Message", "detail"}
     return body if is_error else None
 

@@ -53,9 +53,9 @@ def test_error_for_the_other_frameworks_model_shows_no_key(server):
         langchain_shield.RunnableWithRepair(connect("li-openai", server), int)
 
 
-@pytest.mark.parametrize("client", ["lc-ollama", "li-ollama"])
+@pytest.mark.parametrize("client", ["lc-ollama", "li-ollama", "lc-openai", "li-openai-like"])
 @pytest.mark.parametrize("instructions", [True, False])
-def test_ollama_is_shown_a_wrapped_schema_unless_the_caller_objects(server, client, instructions):
+def test_local_model_is_shown_a_wrapped_schema_unless_the_caller_objects(server, client, instructions):
     server.script('{"value": [1, 2]}')
     assert ask(connect(client, server), list[int], route="native", instructions=instructions) == [1, 2]
     assert ('under the one key "value"' in server.sent[0].text) == instructions
