@@ -50,7 +50,7 @@ class Asker:
         if self._model.own_route or self.route == "text":
             return None
         if self.route == "json_mode":  # It promises an object, and asks for no particular one.
-            return WRAPPER_KEY if contract.types and "object" not in contract.types else None
+            return WRAPPER_KEY if contract.types - {"object"} else None
         return WRAPPER_KEY if wire_schema(contract).wrapped else None
 
     def ask(self, question: Question) -> Generator[Request, Reply, Reply]:
