@@ -76,6 +76,12 @@ def seconds(work, rounds=5):
     return once if once > 2 else min(timer.repeat(rounds, loops)) / loops
 
 
+def time_ratio(work, other, rounds=40):
+    """Their rounds alternate, so that a busy spell on the machine slows both alike."""
+    times = [(seconds(work, 1), seconds(other, 1)) for _ in range(rounds)]
+    return min(first for first, _ in times) / min(second for _, second in times)
+
+
 def peak_bytes(work):
     tracemalloc.start()
     work()
@@ -105,12 +111,12 @@ def ratios():
     fenced, comma = f"Here it is:\n```json\n{clean}\n```\nAnything else?", clean[:-1] + ",}"
     assert all(reading(text)().valid for text in (clean, fenced, comma))
     stock = PydanticOutputParser(pydantic_object=Invoice)
-    alone = seconds(lambda: Invoice.model_validate_json(clean))
-    yield "clean 10 KB: ours / model_validate_json", seconds(reading(clean)) / alone, (0, 2.5)
-    theirs = seconds(lambda: stock.parse(fenced))
-    yield "fenced, with prose: LangChain's parser / ours", theirs / seconds(reading(fenced)), (10, None)
-    theirs = seconds(lambda: Invoice.model_validate(json_repair.loads(comma)))
-    yield "trailing comma: json-repair and validation / ours", theirs / seconds(reading(comma)), (5, None)
+    ratio = time_ratio(reading(clean), lambda: Invoice.model_validate_json(clean))
+    yield "clean 10 KB: ours / model_validate_json", ratio, (0, 2.5)
+    ratio = time_ratio(lambda: stock.parse(fenced), reading(fenced))
+    yield "fenced, with prose: LangChain's parser / ours", ratio, (10, None)
+    ratio = time_ratio(lambda: Invoice.model_validate(json_repair.loads(comma)), reading(comma))
+    yield "trailing comma: json-repair and validation / ours", ratio, (5, None)
 
     parser = ShieldOutputParser(Invoice, partials=True)
     ours = seconds(streaming(parser, 25_000))
@@ -122,6 +128,9 @@ def ratios():
     yield "stream, ten times the size: time", seconds(streaming(parser, 250_000)) / ours, (0, 20)
     memory = peak_bytes(streaming(parser, 250_000)) / peak_bytes(streaming(parser, 25_000))
     yield "stream, ten times the size: memory", memory, (0, 20)
+    parser, item = ShieldOutputParser(Invoice, partials="items"), len(invoice(150)) - len(invoice(0))
+    few, many = (seconds(streaming(parser, count * item)) for count in (200, 2000))
+    yield "items of a stream, 2,000 against 200: time", many / few, (0, 15)
 
     for name, make in AWKWARD.items():
         small, large = reading(make(2_000)), reading(make(20_000))

@@ -10,6 +10,8 @@ from shield_core._extract import doubts
 from shield_core._extract.grammar import MAX_DEPTH, too_deep
 from shield_core._records.verdict import FailureKind, Unreadable
 
+_ALL_BUT_BRACKETS_AND_COLONS = bytes(set(range(256)) - set(b"[]{}:"))
+
 
 class NotJson(Unreadable):
     """The text needs mending before it is JSON, as opposed to being JSON that is doubtful."""
@@ -23,12 +25,14 @@ def decode(text: str, parsed: Any = None, *, believes: bool = False) -> tuple[An
     data = parse(text) if parsed is None else parsed
     # Writing the data out again is the fastest way to learn what the parser dropped or changed.
     written = to_json(data)
-    if len(written) > 2 * MAX_DEPTH:
-        _check_empty_levels(written)
+    skeleton = written.translate(None, _ALL_BUT_BRACKETS_AND_COLONS)
+    colons = skeleton.count(b":")
+    if len(skeleton) - colons > 2 * MAX_DEPTH:
+        _check_empty_levels(written, skeleton)
     if not believes:
         _raise_doubts(text, data)
     # A key that the parser dropped took its colon with it, unless a colon's code makes up the count.
-    maybe_repeated = written.count(b":") != text.count(":") or ("\\" in text and "\\u003" in text)
+    maybe_repeated = colons != text.count(":") or ("\\" in text and "\\u003" in text)
     if maybe_repeated or (b"I" in written and b"Infinity" in written):
         return data, _look_closely(text)
     return data, False
@@ -45,7 +49,7 @@ def _raise_doubts(text: str, data: Any) -> None:
 
 def parse(text: str | bytes) -> Any:
     try:
-        return from_json(text, allow_inf_nan=False)
+        return from_json(text, allow_inf_nan=False, cache_strings="keys")
     except (ValueError, TypeError) as error:  # A lone surrogate gives either, by where it stands.
         if "recursion limit" in str(error):
             raise too_deep() from None
@@ -54,14 +58,11 @@ def parse(text: str | bytes) -> Any:
         ) from None
 
 
-def _check_empty_levels(written: bytes) -> None:
+def _check_empty_levels(written: bytes, skeleton: bytes) -> None:
     """The parser stops at our depth limit, but does not count an empty container as a level."""
-    skeleton = written.translate(None, _NOT_BRACKETS)
-    if len(skeleton.replace(b"{}", b"").replace(b"[]", b"")) >= 2 * (MAX_DEPTH - 1):
+    brackets = skeleton.translate(None, b":")
+    if len(brackets.replace(b"[]", b"").replace(b"{}", b"")) >= 2 * (MAX_DEPTH - 1):
         parse(written.replace(b"[]", b"[0]").replace(b"{}", b"[0]"))
-
-
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
 def _look_closely(text: str) -> bool:

@@ -40,8 +40,10 @@ def is_blank_form(json_text: str, data: Any) -> bool:
     """Whether `data` is a form that a prompt showed, with none of its fields filled in."""
     if not isinstance(data, dict) or len(data) < 2:
         return False
-    is_blank = all(isinstance(value, str) and _BLANK.fullmatch(value) for value in data.values())
-    return is_blank and r"\u005" not in json_text and r"\u002" not in json_text
+    for value in data.values():
+        if not (isinstance(value, str) and _BLANK.fullmatch(value)):
+            return False
+    return r"\u005" not in json_text and r"\u002" not in json_text
 
 
 def settled(json_text: str, data: Any) -> str:
