@@ -35,18 +35,20 @@ class Gatherer:
         self._keep_text()
         self._chunks.append(chunk)
         self._finish |= {key: metadata[key] for key in bodies.FINISH_PATHS if metadata.get(key)}
+        return self._delta(chunk)
+
+    def _delta(self, chunk: AIMessageChunk) -> Delta:
+        is_commentary, thinks = False, "reasoning_content" in chunk.additional_kwargs
+        for block in chunk.content if isinstance(chunk.content, list) else ():
+            index = bodies.at(block, "index")
+            if bodies.is_commentary(block):
+                self._commentary.add(index)
+            is_commentary |= index in self._commentary
+            thinks |= bodies.at(block, "type") in _REASONING
         calls = chunk.tool_call_chunks
-        blocks = [block for block in chunk.content if isinstance(block, dict)]
-        self._commentary |= {
-            block["index"] for block in blocks if bodies.is_commentary(block) and "index" in block
-        }
-        is_commentary = any(block.get("index") in self._commentary for block in blocks)
-        text = "" if is_commentary else str(chunk.text)
-        thinks = "reasoning_content" in chunk.additional_kwargs or any(
-            block.get("type") in _REASONING for block in blocks
-        )
+        arguments = "".join(call["args"] or "" for call in calls)
         return Delta(
-            text, "".join(call["args"] or "" for call in calls), bool(calls), thinks or is_commentary
+            "" if is_commentary else str(chunk.text), arguments, bool(calls), thinks or is_commentary
         )
 
     def _keep_text(self) -> None:

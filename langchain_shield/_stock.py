@@ -31,10 +31,10 @@ def learnt_vendor(model: object) -> vendors.Vendor:
     if not isinstance(model, BaseChatModel):
         return vendors.UNKNOWN
     binds_tools = type(model).bind_tools is not BaseChatModel.bind_tools
-    return vendors.learnt(_stock_route(model), has_tools=binds_tools)
+    return vendors.learnt(stock_route(model), has_tools=binds_tools)
 
 
-def _stock_route(model: BaseChatModel) -> Route | None:
+def stock_route(model: BaseChatModel) -> Route | None:
     if model._llm_type == "scripted":  # Our test double, whose script is written for the text route.
         return None
     try:

@@ -23,7 +23,7 @@ from langchain_core.runnables.retry import RunnableRetry
 
 from langchain_shield._messages import is_system
 from langchain_shield._providers import provider_of
-from langchain_shield._stock import learnt_vendor, stock_call
+from langchain_shield._stock import learnt_vendor, stock_call, stock_route
 from shield_core._adapter import Model, Request, Route, bodies, formats, limits, vendors
 
 AnyRunnable = Runnable[Any, Any]
@@ -102,6 +102,11 @@ class Target:
         return vars(self.model) if isinstance(self.model, BaseLanguageModel) else {}
 
     @property
+    def name(self) -> str:
+        names = map(self.fields.get, ("model_name", "model", "model_id", "deployment_name"))
+        return next((name for name in names if isinstance(name, str)), type(self.model).__name__)
+
+    @property
     def own_route(self) -> Route | None:
         """The route of a format that the caller has already bound."""
         tools = self.kwargs.get("tools") or ()
@@ -116,18 +121,19 @@ class Target:
         if _is_configurable(self.model):  # No route can be ruled out before a call names the model.
             return vendors.Vendor()
         if provider := provider_of(self.model):
-            return provider.vendor.served_at(provider.address and bodies.at(self.model, provider.address))
+            return provider.vendor.serving(
+                self.name, provider.address and bodies.at(self.model, provider.address)
+            )
         return learnt_vendor(self.model)
 
     def describe(self, messages: Sequence[BaseMessage] = (), *, runs_tools: bool = False) -> Model:
-        model, fields = self.model, self.fields
+        fields = self.fields
         profile = fields.get("profile") or {}
         own_route = None if runs_tools else self.own_route
-        names = (fields.get(name) for name in ("model_name", "model", "model_id", "deployment_name"))
         limit = limits.limit_in(self.kwargs, fields)
         return Model(
-            name=next((name for name in names if isinstance(name, str)), type(model).__name__),
-            handle=model,
+            name=self.name,
+            handle=self.model,
             vendor=self._vendor,
             supports=_declared_in(profile),
             own_route=own_route,
@@ -166,11 +172,8 @@ class Target:
             if request.route == "tool" and not streaming:
                 changes["disable_streaming"] = True
                 changes |= {"streaming": False} if vars(model).get("streaming") else {}
-            if (
-                provider.hides_stream_usage
-                and self.fields.get("stream_usage") is None
-                and request.wants_usage
-            ):
+            is_unset = self.fields.get("stream_usage") is None
+            if provider.hides_stream_usage and is_unset and request.wants_usage:
                 changes["stream_usage"] = True
         return model.model_copy(update=changes) if changes else model
 
@@ -183,13 +186,21 @@ class Target:
     def runnable_for(self, request: Request, *, streaming: bool) -> AnyRunnable:
         runnable, kwargs = self.model_for(request, streaming=streaming), self.kwargs_for(request)
         if request.route == "tool" and not self.own_route:
-            runnable = runnable.bind_tools([request.wire.tool()], tool_choice=request.wire.name)
+            runnable = _forcing_tool(runnable, request)
         if kwargs:
             runnable = runnable.bind(**kwargs)
         for wrapper in self.wrappers:
             runnable = wrapper.model_copy(update={"bound": runnable, "kwargs": {}})
         prepared: AnyRunnable = runnable
         return prepared
+
+
+def _forcing_tool(model: Any, request: Request) -> Any:
+    wire = request.wire
+    if provider_of(model) or stock_route(model) != "tool":
+        return model.bind_tools([wire.tool()], tool_choice=wire.name)
+    model, kwargs = stock_call(model, wire.function()["parameters"] | {"description": wire.description})
+    return model.bind(**kwargs)
 
 
 def _declared_in(profile: dict[str, Any]) -> dict[Route, bool]:

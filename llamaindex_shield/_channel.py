@@ -67,7 +67,7 @@ class LLMChannel(LlamaIndexChannel):
         if isinstance(self.prompt, str):
             return vendors.UNKNOWN
         vendor, address = self._provider.vendor or learnt_vendor(self.llm), self._provider.address
-        return vendor.served_at(address and bodies.at(self.llm, address))
+        return vendor.serving(self.llm.metadata.model_name, address and bodies.at(self.llm, address))
 
     @property
     def _settings(self) -> dict[str, Any]:
@@ -90,9 +90,7 @@ class LLMChannel(LlamaIndexChannel):
             other_tools=bool(self.kwargs.get("tools")),
             limit=limit,
             limit_can_change=bool(limit or provider.limit_option or limits.field_for_limit(fields)),
-            context_size=(self._settings.get("num_ctx") or metadata.context_window)
-            if vendor.context_size
-            else None,
+            context_size=vendor.context_size and self._settings.get("num_ctx", metadata.context_window),
             has_system_message=not isinstance(self.prompt, str) and any(map(is_system, self.prompt)),
         )
 
@@ -125,9 +123,8 @@ class LLMChannel(LlamaIndexChannel):
             kwargs = self._provider.stream_kwargs | kwargs if request.wants_usage else kwargs
         if isinstance(self.prompt, str):
             return getattr(llm, f"{prefix}complete")(as_prompt(self.prompt, request), **kwargs)
-        return self._chat(
-            llm, prefix, conversation(self.prompt, request), self._route_kwargs(request, kwargs)
-        )
+        messages = conversation(self.prompt, request)
+        return self._chat(llm, prefix, messages, self._route_kwargs(request, kwargs))
 
     def _chat(self, llm: LLM, prefix: str, messages: list[ChatMessage], kwargs: dict[str, Any]) -> Any:
         return getattr(llm, f"{prefix}chat")(messages, **kwargs)

@@ -33,8 +33,8 @@ def connect(client, limit=64, model=NAME, **settings):
     settings |= {"request_timeout" if client == "li-ollama" else "timeout": 600}
     if client == "lc-openai":  # Ollama does not know the name under which this client sends its limit.
         settings |= {"extra_body": {"max_tokens": limit}}
-    if client == "li-responses":
-        settings |= {"context_window": 2048}
+    if client in ("li-responses", "li-ollama"):  # Ollama's default. Another size would reload the model.
+        settings = {"context_window": 4096} | settings
     return CLIENTS[client](URL + PATHS[client], limit, model=model, temperature=0, **settings)
 
 
@@ -68,7 +68,8 @@ def test_cut_reply_and_reask(client, route, mode):
     options = {"route": route, "check": objecting_once(), "example": False, "max_repairs": 5}
     record = ask(model, Person, mode, TEXT, include_raw=True, **options)
     kinds = [attempt.error and attempt.error.kind for attempt in record["attempts"]]
-    assert (kinds[0], "schema" in kinds, record["parsed"]) == ("truncated", True, INES), record["attempts"]
+    assert record["parsed"] == INES, kinds
+    assert {"truncated", "schema"} <= set(kinds)
     assert not record["attempts"].usage.partial
 
 

@@ -10,7 +10,7 @@ from shield_core._providers.bodies import at, first
 
 _STATUS = ("status_code", "code", "response.status_code", "response.ResponseMetadata.HTTPStatusCode")
 _BODY = ("body", "details", "response.Error", "response._content", "args.0")
-_WORDS = ("message", "Message", "detail", "code", "param", "metadata.raw")
+_WORDS = ("message", "Message", "code", "param", "metadata.raw")
 
 
 class GatewayError(RuntimeError):
@@ -43,12 +43,14 @@ def error_in(body: Any) -> Mapping[str, Any] | None:
     if isinstance(body, str | bytes):
         with suppress(ValueError):
             body = json.loads(body)
+    if first(body, "choices", "output"):
+        return None
     inner = first(body, "error", "0.error")
     if isinstance(inner, str):
         return {"message": inner}
     if inner:
         return inner if isinstance(inner, Mapping) else getattr(inner, "__dict__", None)
-    is_error = isinstance(body, Mapping) and body.keys() & {"message", "Message", "detail"}
+    is_error = isinstance(body, Mapping) and isinstance(first(body, "message", "Message"), str)
     return body if is_error else None
 
 
@@ -58,11 +60,8 @@ def _status_in(source: object) -> int | None:
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
-    """The error and those that it wraps. Only a client's own error has a context that is surely related."""
+    """The error and those that it wraps. LiteLLM wraps one without naming it as the cause."""
     while error:
         yield error
-        error = error.__cause__ or (error.__context__ if _wraps_silently(error) else None)
-
-
-def _wraps_silently(error: BaseException) -> bool:
-    return type(error).__module__.startswith("litellm") and error.__context__ is not None
+        is_from_litellm = type(error).__module__.startswith("litellm")
+        error = error.__cause__ or (error.__context__ if is_from_litellm else None)

@@ -5,20 +5,13 @@ from collections.abc import Iterator, Sequence
 from traceback import walk_tb
 from typing import Any
 
-from shield_core._providers.bodies import at, finish_reason_in, first, usage_in
+from shield_core._providers.bodies import at, finish_reason_in, usage_in
 from shield_core._providers.complaints import Complaint, GatewayError, error_in
 from shield_core._providers.finish import classify
 from shield_core._records.exchange import Finish, Reply, ToolCall
 
 _RAISED_FOR = {"LengthFinishReasonError": "length", "ContentFilterFinishReasonError": "content_filter"}
-_RESPONSE_CLASSES = (
-    "ChatCompletion",
-    "Completion",
-    "Response",
-    "Message",
-    "BetaMessage",
-    "GenerateContentResponse",
-)
+_RESPONSE_CLASSES = ("ChatCompletion", "Response", "Message", "BetaMessage", "GenerateContentResponse")
 _ARGUMENT_PARSERS = {"parse_function_tool_arguments", "_accumulate_chunk"}
 _ENDED_EARLY = re.compile(r"Response (?:was terminated early|has no candidates)")
 _LIMIT_REACHED = re.compile(
@@ -84,7 +77,7 @@ def raise_hidden_error(error: Exception | None, http_responses: Sequence[Any] = 
         whole_bodies.append(at(error, "body"))
     for body in (*whole_bodies, *(_responses_being_read(error) if error else ())):
         said = error_in(body)
-        if said and not first(body, "choices", "output") and str(said.get("message")) not in str(error):
+        if said and str(said.get("message")) not in str(error):
             raise GatewayError(said) from error
 
 

@@ -34,11 +34,13 @@ class Vendor:
     hides_schema: bool = False  # Its native route enforces a schema that the model never sees.
     parses_arguments: bool = False  # Even a streamed call's arguments are not as the model spelled them.
     context_size: int | None = None  # Set if it silently drops the turns that do not fit: its default size.
+    family: str = ""  # A word that is in the name of each of its own models.
 
-    def served_at(self, url: object) -> "Vendor":
-        """OpenAI's API at another address may be a local server, and those hide the schema."""
+    def serving(self, model_name: str, url: object = None) -> "Vendor":
+        """Another model or address means a server that only imitates this API, as the local ones do."""
         is_elsewhere = url and not _OPENAI_OR_AZURE.fullmatch(urlsplit(str(url)).hostname or "")
-        return replace(self, hides_schema=True) if is_elsewhere else self
+        is_imitation = is_elsewhere or self.family not in model_name.lower()
+        return replace(self, hides_schema=True) if is_imitation else self
 
 
 def _anthropic_native(wire: WireSchema) -> Fields:
@@ -99,6 +101,7 @@ ANTHROPIC = Vendor(
     {"native": _anthropic_native, "tool": _anthropic_tool},
     dialects.ANTHROPIC,
     closes_objects=True,
+    family="claude",
 )
 BEDROCK = Vendor(
     ("native", "tool", "text"), {"native": _bedrock_native}, dialects.BEDROCK, closes_objects=True

@@ -59,7 +59,9 @@ def test_reply_that_the_provider_failed_is_never_taken(server, client, code, tex
     assert (len(server.sent), len(caught.value.attempts), caught.value.partial_text) == (3, 3, text or "")
 
 
-@pytest.mark.parametrize("client", ["lc-openai", "lc-responses", "lc-openrouter", "li-openai", "li-responses"])
+@pytest.mark.parametrize(
+    "client", ["lc-openai", "lc-responses", "lc-openrouter", "li-openai", "li-responses"]
+)
 @pytest.mark.parametrize("route", ["auto", "text"])
 @every_mode
 def test_error_that_arrives_with_status_200(server, client, route, mode):

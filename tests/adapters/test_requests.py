@@ -63,7 +63,14 @@ def test_no_kind_of_reask_edits_the_system_prompt(server, route, replies):
     ],
 )
 def test_only_openai_and_azure_are_known_to_show_the_schema(url, shows):
-    assert vendors.OPENAI.served_at(url).hides_schema == shows
+    assert vendors.OPENAI.serving("m", url).hides_schema == shows
+
+
+def test_anthropics_api_in_front_of_another_model(server):
+    server.script(Say(BAD, usage=(491, 14)), Say(GOOD, usage=(124, 14)))
+    with pytest.raises(ShieldError, match="context size"):
+        ask(connect("lc-anthropic", server, model="smollm2"))
+    assert "Schema:" in server.sent[0].text
 
 
 @responses_api

@@ -47,3 +47,14 @@ def test_client_with_a_keyword_of_its_own(server, unheard_of):
     record = ask(Guided(base_url=server.url, api_key="key"), include_raw=True)
     assert (record["parsed"], record["attempts"][0].route) == (INVOICE, "native")
     assert found(server.sent[0]["guided_json"], "required") == [["vendor", "total"]]
+
+
+def test_client_that_cannot_force_a_tool_by_name(server, unheard_of):
+    class AnyTool(type(connect("lc-mistral", server))):
+        def bind_tools(self, tools, tool_choice=None, **kwargs):
+            assert tool_choice == "any"
+            return super().bind_tools(tools, tool_choice=tool_choice, **kwargs)
+
+    server.script(answer(GOOD))
+    assert ask(AnyTool(base_url=server.url, api_key="key")) == INVOICE
+    assert server.routes == ["tool"]

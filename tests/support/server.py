@@ -185,7 +185,7 @@ class Server(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def script(self, *replies):
-        """Each reply is a text, Say, Reject or Body, or a function from the request to one. The last repeats."""
+        """A reply is a text, Say, Reject or Body, or a function of the request. The last repeats."""
         self.replies, self.sent = replies, []
 
     def take(self, body):
