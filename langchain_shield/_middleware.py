@@ -89,9 +89,9 @@ class _Step:
             )
         message = self.relay.finish(outcome)
         if not self._door.wants_value:  # What other middleware has added stays.
-            return ModelResponse(
-                [message if each is outcome.reply.raw else each for each in self._channel.result]
-            )
+            raw, result = outcome.reply.raw, self._channel.result
+            # A reply that arrived as an error has no result. The one at hand is then a rejected attempt's.
+            return ModelResponse([message if each is raw else each for each in result] if raw else [message])
         # An answer that comes beside real calls was given too early. Providers reject a call with no result.
         early = [each["id"] for each in message.tool_calls if self._door.is_answer_tool(each["name"])]
         results = [ToolMessage("Answer once the other tools have run.", tool_call_id=each) for each in early]
@@ -113,7 +113,7 @@ class _AgentChannel(LangChainChannel):
     messages: list[BaseMessage]
     original: ModelRequest
     handler: Callable[[ModelRequest], Any]
-    result: Sequence[BaseMessage] = ()  # Of the last request.
+    result: Sequence[BaseMessage] = ()  # Of the last request that gave one.
 
     def invoke(self, request: Request) -> AIMessage:
         return self._message_in(self.handler(self._overridden(request)))

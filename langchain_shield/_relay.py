@@ -5,8 +5,9 @@ So a callback keeps the chunks as they were written, and LangGraph is given only
 """
 
 import copy
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 from uuid import UUID
@@ -19,7 +20,7 @@ from langchain_core.runnables.config import merge_configs, var_child_runnable_co
 from langchain_shield._channel import LangChainChannel
 from langchain_shield._chunks import Gatherer
 from langchain_shield._results import closing_chunk, message_of
-from shield_core._adapter import Delta, Outcome, Reply, Request, Run
+from shield_core._adapter import Delta, Outcome, Reply, Request, Run, ToolCall
 
 
 class Relay(LangChainChannel):
@@ -39,7 +40,7 @@ class Relay(LangChainChannel):
 
     @contextmanager
     def _tapped(self) -> Iterator[None]:
-        is_first, self._tap.gatherer = self._tap.run_id is None, None
+        is_first, self._tap.gatherers = self._tap.run_id is None, {}
         config = merge_configs(self.config, {"callbacks": [self._tap]})
         if isinstance(manager := config.get("callbacks"), BaseCallbackManager):
             for stream in self._tap.streams:
@@ -55,10 +56,12 @@ class Relay(LangChainChannel):
 
     def to_reply(self, output: object) -> Reply:
         reply = super().to_reply(output)
-        written = self._tap.gatherer.reply().calls if self._tap.gatherer else ()
-        # A middleware may have called another model, or put a message of its own in the reply's place.
-        is_this_reply = sorted(call.id for call in written) == sorted(call.id for call in reply.calls)
-        return replace(reply, calls=written) if is_this_reply else reply
+        # A middleware may have called other models too, or put a message of its own in the reply's place.
+        for gatherer in reversed(self._tap.gatherers.values()):
+            written = gatherer.reply().calls
+            if sorted(call.id for call in written) == sorted(call.id for call in reply.calls):
+                return replace(reply, calls=tuple(_to_check(call, reply) for call in written))
+        return reply
 
     def finish(self, outcome: Outcome) -> AIMessage:
         """The outcome's message. LangGraph's stream gets what it still lacks of that."""
@@ -66,7 +69,7 @@ class Relay(LangChainChannel):
         if not (tap.streams and tap.run_id):
             return message
         # LangGraph tells messages apart by id, and sends one whole unless it has seen that id.
-        if outcome.handover and tap.gatherer:
+        if outcome.handover and tap.run_id in tap.gatherers:
             tap.show(closing_chunk(outcome))
             message = message.model_copy(update={"id": tap.shown_id})
         elif tap.shown_id:
@@ -76,24 +79,36 @@ class Relay(LangChainChannel):
         return message
 
 
+def _to_check(written: ToolCall, reply: Reply) -> ToolCall:
+    """The call as the model wrote it, unless that is good JSON and a middleware has changed it since."""
+    given = [call for call in reply.calls if call.id == written.id]
+    with suppress(ValueError, RecursionError):
+        if len(given) == 1 and json.loads(given[0].arguments) != json.loads(written.arguments or "{}"):
+            return given[0]
+    return written
+
+
 class _Tap(BaseCallbackHandler):
     run_inline = True
 
     def __init__(self, call: Run[Outcome], streams: list[Any]) -> None:
         self._call, self.streams = call, streams
-        self.run_id: UUID | None = None
-        self.gatherer: Gatherer | None = None  # Of the last run, if that streamed.
+        self.run_id: UUID | None = None  # Of the last run that a graph would show.
+        self.gatherers: dict[UUID, Gatherer] = {}  # For each run of this request that streamed.
         self.shown_id: str | None = None
 
-    def on_chat_model_start(self, *args: Any, run_id: UUID, **kwargs: Any) -> None:
-        self.run_id, self.gatherer = run_id, None
+    def on_chat_model_start(
+        self, *args: Any, run_id: UUID, tags: list[str] | None = None, **kwargs: Any
+    ) -> None:
+        if "nostream" not in (tags or ()):
+            self.run_id = run_id
+            self._call.preview(Delta())  # What an earlier run left held back is no part of this reply.
 
-    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **kwargs: Any) -> None:
         if not isinstance(chunk, ChatGenerationChunk):
             return
-        self.gatherer = self.gatherer or Gatherer()
-        delta = replace(self.gatherer.add(chunk.message), raw=chunk.message)
-        for preview in self._call.preview(delta) if self.streams else ():
+        delta = replace(self.gatherers.setdefault(run_id, Gatherer()).add(chunk.message), raw=chunk.message)
+        for preview in self._call.preview(delta) if self.streams and run_id == self.run_id else ():
             if isinstance(preview, Delta):
                 self.show(preview.raw)
 

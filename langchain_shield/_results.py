@@ -11,10 +11,7 @@ from langchain_core.messages.ai import UsageMetadata, add_ai_message_chunks, sub
 import shield_core
 from langchain_shield._messages import from_turn
 from langchain_shield._tools import rewritten
-from shield_core._adapter import (
-    Delta,
-    Outcome,
-)
+from shield_core._adapter import Delta, Outcome
 
 if TYPE_CHECKING:
     ModelError = LangChainException
@@ -96,12 +93,24 @@ def closing_chunk(outcome: Outcome) -> AIMessageChunk:
     usage = whole.usage_metadata and subtract_usage(whole.usage_metadata, shown.usage_metadata)
     changes = {
         "id": shown.id,
-        "content": handover.unshown_text,
+        "content": _unshown_content(whole, shown, handover.unshown_text),
         "usage_metadata": usage,
         "additional_kwargs": _without(whole.additional_kwargs, shown.additional_kwargs),
         "response_metadata": _without(whole.response_metadata, shown.response_metadata),
     }
     return whole.model_copy(update=changes)
+
+
+def _unshown_content(whole: AIMessageChunk, shown: AIMessageChunk, text: str) -> Any:
+    """Providers want their own blocks back, such as sealed reasoning and their tools' results."""
+    seen = [(block.get("type"), block.get("index")) for block in shown.content if isinstance(block, dict)]
+    blocks = [
+        {key: value for key, value in block.items() if key != "index"}  # By that it would join a shown one.
+        for block in whole.content
+        if isinstance(block, dict) and block.get("type") != "text"
+        if (block.get("type"), block.get("index")) not in seen
+    ]
+    return [{"type": "text", "text": text}, *blocks] if text and blocks else blocks or text
 
 
 def _sum(deltas: Sequence[Delta]) -> AIMessageChunk:

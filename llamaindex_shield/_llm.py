@@ -209,9 +209,8 @@ class ShieldedLLM(FunctionCallingLLM):
 
 def _as_json(outcome: Outcome) -> str:
     outcome.unwrap()
-    return (outcome.json or "").replace(
-        "`", "\\u0060"
-    )  # The stock parser looks for a fence, even in a string.
+    # The stock parser looks for a fence, even in a string.
+    return (outcome.json or "").replace("`", "\\u0060")
 
 
 def _announce_start(output_cls: Any, prompt: BasePromptTemplate, variables: Kwargs) -> None:

@@ -12,7 +12,9 @@ from llama_index.core.llms.llm import ToolSelection
 from llama_index.core.tools import BaseTool
 
 from llamaindex_shield._channel import LLMChannel
-from llamaindex_shield._responses import Gatherer
+from llamaindex_shield._messages import input_texts
+from llamaindex_shield._responses import Gatherer, to_reply
+from llamaindex_shield._tool_schemas import arguments_of
 from shield_core import Usage
 from shield_core._adapter import Handover, Outcome, Reply, Tool, ToolCall, ToolDoor, bodies, drivers
 
@@ -23,7 +25,12 @@ class _ToolChannel(LLMChannel):
         return getattr(llm, f"{prefix}chat_with_tools")(chat_history=messages, **kwargs)
 
     def to_reply(self, output: Any) -> Reply:
-        return _with_all_calls(self.llm, super().to_reply(output))
+        reply = _with_all_calls(self.llm, super().to_reply(output))
+        # Unless parallel calls are allowed, a client keeps only the first one's block. The others are void.
+        kept = [block for block in output.message.blocks if isinstance(block, ToolCallBlock)]
+        if 0 < len(kept) < len(reply.calls) and not self.kwargs.get("allow_parallel_tool_calls"):
+            return replace(reply, calls=reply.calls[: len(kept)])
+        return reply
 
     def gatherer(self) -> Gatherer:
         return _ToolGatherer(self.llm)
@@ -75,8 +82,8 @@ class ToolStep:
             messages.append(ChatMessage(user_msg) if isinstance(user_msg, str) else user_msg)
         kwargs |= dict(zip(("verbose", "allow_parallel_tool_calls", "tool_required"), flags, strict=False))
         self._channel = _ToolChannel(llm, messages, kwargs | {"tools": tools})
-        described = [Tool(tool.metadata.get_name(), tool.metadata.fn_schema) for tool in tools]
-        self._call = ToolDoor(options).begin(self._channel.describe(), tools=described)
+        described = [Tool(tool.metadata.get_name(), arguments_of(tool)) for tool in tools]
+        self._call = ToolDoor(options).begin(self._channel.describe(), input_texts(messages), tools=described)
 
     def run(self) -> ChatResponse:
         return self._response(drivers.run(self._call, self._channel))
@@ -107,7 +114,8 @@ class ToolStep:
 
     def _response(self, outcome: Outcome) -> ChatResponse:
         outcome.unwrap()
-        response: ChatResponse = outcome.reply.raw
+        # A call that a server failed to parse arrives as an error, with no response.
+        response: ChatResponse = outcome.reply.raw or ChatResponse(message=ChatMessage(role="assistant"))
         if len(outcome.attempts) > 1:
             response = with_total_usage(response, outcome.attempts.usage)
         if outcome.handover and outcome.handover.is_mended:
@@ -119,9 +127,8 @@ class ToolStep:
         meant = [(call.name, json.loads(call.arguments)) for call in handover.calls]
         for message in _forms(response, handover):
             rewritten = response.model_copy(update={"message": message})
-            if [
-                (each.tool_name, each.tool_kwargs) for each in _selections(self._channel.llm, rewritten)
-            ] == meant:
+            read_back = _selections(self._channel.llm, rewritten)
+            if [(each.tool_name, each.tool_kwargs) for each in read_back] == meant:
                 return rewritten
         client = type(self._channel.llm).__name__
         raise RuntimeError(f"A mended tool call cannot be handed back to {client}. Set check_tools=False.")
@@ -129,15 +136,18 @@ class ToolStep:
 
 def _forms(response: ChatResponse, handover: Handover) -> Iterator[ChatMessage]:
     message, calls = response.message, handover.calls
-    kept: list[Any] = [block for block in message.blocks if not isinstance(block, TextBlock | ToolCallBlock)]
-    kept += [TextBlock(text=handover.text)] if handover.text else []
+    kept: list[Any] = [block for block in message.blocks if not isinstance(block, ToolCallBlock)]
+    if handover.text != to_reply(response).text:  # The calls were written into it.
+        kept = [block for block in kept if not isinstance(block, TextBlock)]
+        kept += [TextBlock(text=handover.text)] if handover.text else []
 
     def form(blocks: list[ToolCallBlock], **kwargs: Any) -> ChatMessage:
         changes = {"blocks": [*kept, *blocks], "additional_kwargs": message.additional_kwargs | kwargs}
         return message.model_copy(update=changes)
 
     as_text = [_block(call, call.arguments) for call in calls]
-    if bodies.at(response.raw, "choices") is not None or "tool_calls" in message.additional_kwargs:
+    is_chat_form = response.raw is None or bodies.at(response.raw, "choices") is not None
+    if is_chat_form or "tool_calls" in message.additional_kwargs:
         # OpenAI's chat form. Some clients take nothing else, and a program's stream looks only there.
         entries = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}

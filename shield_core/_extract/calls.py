@@ -16,15 +16,25 @@ _ARGUMENT_KEYS = ("arguments", "parameters")
 _LABEL_KEYS = {"name", "id", "type"}
 _NAME_FIRST = re.compile(r"""[\[\s]*+\{\s*+["']name["']\s*+:\s*+["'](?P<name>[\w.-]++)["']""")
 _FRAME_BEFORE = re.compile(rf"(?:{FRAME}|{SPECIAL_TOKEN}|\}}\s*+[;,])\s*+\Z", re.IGNORECASE)
-_TAGS = (
-    *("<tool", "<function", "<invoke", "<｜DSML｜", "<minimax:", "<seed:tool", "<start_function_call>"),
+_TAGS = (  # Without their white space.
+    *("<tool_call", "<toolcall", "<tool_use>", "<tool_code>", "<toolname=", "<invokename="),
+    *("<function=", "<function_call", "<functioncall", "<functionname="),
+    *("<｜DSML｜", "<minimax:", "<seed:tool", "<start_function_call>"),
     *("<|tool", "<｜tool", "<|python_", "<|channel|>", "[TOOL_CALLS]", "```tool"),
 )
 _TAG = re.compile(r"<|\[TOOL|to=|```tool")
-# The mark after which a call is written as plain JSON, at the end of what is searched.
-_TAG_BEFORE = re.compile(r"(?:<tool_?calls?>|<function_?calls?>|\[TOOL_CALLS\]|<\|python_tag\|>)\s*+\Z")
+# The mark after which a call is written as plain JSON or Python, at the end of what is searched.
+_TAG_BEFORE = re.compile(
+    r"""
+    (?: <tool_?calls?> | <function_?calls?> | \[TOOL_CALLS\] | <\|python_tag\|> | ```tool_(?:code|call) )
+    \s*+ \Z
+    """,
+    re.VERBOSE,
+)
+_CODE_FENCE = re.compile(r"```(?!tool)")
 _LAST_LETTER = re.compile(r"\w(?=\W*+\Z)")
 _PLACE = re.compile(r"^[^\S\n]*+(?=\S)|(?=[<\[`])", re.MULTILINE)
+_LAYOUT = re.compile(r"""(?:\\+[nrt]|[\s\\"'])++""")  # What quoting a text in JSON or Python changes.
 LONGEST_OPENING = 200
 
 
@@ -39,9 +49,12 @@ class Written(NamedTuple):
     calls: Sequence[WrittenCall] = ()
     start: int = 0
     is_sure: bool = False  # They are made, as opposed to shown to a reader. Only then may they run.
+    may_be_shown: bool = False  # They are not sure, and look like a quotation or an example.
 
 
-def written_calls(text: str, tools: Collection[str], types_of: Callable[[str, str], Set[str]]) -> Written:
+def written_calls(
+    text: str, tools: Collection[str], types_of: Callable[[str, str], Set[str]], inputs: Sequence[str] = ()
+) -> Written:
     """The calls in a finished text, in order. One that is reasoned about or mentioned is left out.
 
     Tags do not tell 7 from "7", so `types_of(tool, key)` gives the JSON types of a parameter, if known.
@@ -68,12 +81,21 @@ def written_calls(text: str, tools: Collection[str], types_of: Callable[[str, st
         return Written([WrittenCall("", None)]) if _TAG_BEFORE.search(text) else Written()
     words = _places_of_words(text, [*found.covered, *made])
     start = made[0][0]
-    is_introduced = is_tagged and "```" not in text[:start]
-    is_sure = not words or (words[-1] < start and is_introduced)
+    is_fenced = bool(_CODE_FENCE.search(text, 0, start))
+    has_words_after = bool(words) and words[-1] > start
+    is_sure = not words or (is_tagged and not is_fenced and not has_words_after)
     if is_python and not is_sure:  # Code between sentences is an example.
         return Written()
+    is_example = is_fenced and (is_python or has_words_after)
+    # A call in a document or a tool's result is another's. It must not run because the model repeats it.
+    if is_example or any(_stands_in(inputs, text[slice(*span)]) for span in made):
+        return Written(calls, may_be_shown=True)
     opening = possible_call_start(text[words[-1] :], tools) if words and is_sure else None
     return Written(calls, 0 if opening is None else min(start, words[-1] + opening), is_sure)
+
+
+def _stands_in(inputs: Sequence[str], call: str) -> bool:
+    return any(_LAYOUT.sub("", call) in _LAYOUT.sub("", text) for text in inputs)
 
 
 def _places_of_words(text: str, skipped: list[tuple[int, int]]) -> list[int]:

@@ -21,7 +21,8 @@ from shield_core._records.exchange import Delta, Finish, Reply, ToolCall
 from shield_core._records.verdict import FailureKind, Flaw, Repair
 from shield_core._watch.events import Event
 
-_NOT_A_CALL = Flaw((), "A tool call is broken, or written as text. To use a tool, make a real tool call.")
+_NOT_A_CALL = Flaw((), "A tool call is broken, or written as text.")
+_SHOWN = Flaw((), "A tool call is written as text. If you only quote or show it, send the same reply again.")
 
 
 class AgentStep(Call):
@@ -69,25 +70,27 @@ class AgentStep(Call):
         is_answer = self._wants_value and all(wire.is_named(call.name) for call in reply.calls)
         reading = None
         if not reply.calls:
-            reading = self._read_text(reply, finish)
+            reading = self._read_text(question, reply, finish)
         elif not is_answer:
-            believes = self._insists(question, reply)
-            calls = [self._toolbox.read(call, finish, believes=believes) for call in reply.calls]
+            inputs, believes = self._task.inputs, self._insists(question, reply)
+            calls = [self._toolbox.read(call, finish, inputs, believes=believes) for call in reply.calls]
             reading = CallsReading.of(calls, reply.text)
         self._ledger.reader = (reading and reading.reader) or self._task.reader
         return reading or super()._read(question, reply)
 
-    def _read_text(self, reply: Reply, finish: Finish) -> CallsReading | None:
+    def _read_text(self, question: Question, reply: Reply, finish: Finish) -> CallsReading | None:
         """None if the text is meant as the value."""
-        written = written_calls(reply.text, self._toolbox.tools, self._toolbox.types_of)
+        written = written_calls(reply.text, self._toolbox.tools, self._toolbox.types_of, self._task.inputs)
         if self._wants_value and self._is_meant_as_value(reply, written):
             return None
         if written.calls and written.is_sure and all(call.arguments for call in written.calls):
             calls = [self._read_written(call.name, call.arguments or "", finish) for call in written.calls]
             return CallsReading.of(calls, reply.text[: written.start].rstrip())
-        if not written.calls and self._may_pass_as_text(reply, finish):
+        flaw = _SHOWN if written.may_be_shown and not self._wants_value else _NOT_A_CALL
+        is_confirmed = flaw is _SHOWN and question.cause.flaws == [_SHOWN]
+        if (is_confirmed or not written.calls) and self._may_pass_as_text(reply, finish):
             return CallsReading(text=reply.text)
-        failed = unfinished(finish) or Reading(kind=FailureKind.SYNTAX, flaws=[_NOT_A_CALL])
+        failed = unfinished(finish) or Reading(kind=FailureKind.SYNTAX, flaws=[flaw])
         return CallsReading(kind=failed.kind, flaws=failed.flaws)
 
     def _is_meant_as_value(self, reply: Reply, written: Written) -> bool:
@@ -107,9 +110,8 @@ class AgentStep(Call):
         """A server that cannot parse a call sends an error, or an unfinished reply with nothing in it."""
         if reply.raw is None:
             return False
-        if (
-            finish is Finish.CONTEXT_FULL and self._ledger.attempts
-        ):  # Our feedback may have pushed out the input.
+        # Our feedback may have pushed out the input.
+        if finish is Finish.CONTEXT_FULL and self._ledger.attempts:
             return False
         if finish is Finish.REFUSAL or reply.finish_reason == "pause_turn":  # It is running tools of its own.
             return True

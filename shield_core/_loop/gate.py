@@ -20,6 +20,9 @@ class Gate:
         self._undecided = ""  # The held text, after a stand-in for whatever of its line has been shown.
 
     def feed(self, delta: Delta) -> list[Delta]:
+        if delta.raw is None:  # The reply begins anew, because something between us and the model retries.
+            self.held, self.is_shut, self._undecided = [], False, ""
+            return []
         self.held.append(delta)
         self.is_shut |= delta.calls or bool(self._holds_json and _MAY_OPEN_ANSWER.search(delta.text))
         if self.is_shut:

@@ -1,5 +1,6 @@
 """Reading calls to the user's own tools, each by the rules of any reply."""
 
+import json
 from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -7,7 +8,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from shield_core._extract.decode import dump_exactly, load_exactly
+from shield_core._checks.guards import is_notation
+from shield_core._extract.decode import dump_exactly, load_exactly, parse
+from shield_core._extract.doubts import doubts_in
 from shield_core._extract.grammar import cut_short
 from shield_core._read.judge import Judge, Reading
 from shield_core._read.reader import Reader, unfinished
@@ -64,18 +67,29 @@ class Toolbox:
         shape = self._reader(name).contract.shape
         return types_in([node for child in shape.children(shape.top, key) for node in shape.expand(child)])
 
-    def read(self, call: ToolCall, finish: Finish, *, believes: bool = False) -> ReadCall:
+    def read(
+        self, call: ToolCall, finish: Finish, inputs: Sequence[str] = (), *, believes: bool = False
+    ) -> ReadCall:
+        """`inputs` are the texts that the model was given."""
         tool, reader = self.tools.get(call.name, Tool(call.name)), self._reader(call.name)
-        reading = _read_arguments(reader, call, finish, believes=believes)
+        believes = believes or _copies_its_doubts(call.arguments, inputs)
+        try:
+            reading = _read_arguments(reader, call, finish, believes=believes)
+        except Exception:
+            if not tool.rejects_invalid:
+                raise
+            # The tool's validator raised it, and will again where the caller handles a tool's errors.
+            reader = Reader({"title": tool.name}, self._settings)
+            reading = _read_arguments(reader, call, finish, believes=believes)
         if reading.json is None:
             return ReadCall(call, reading, reader, is_safe=False)
-        if not reading.kind:
-            return ReadCall(
-                call, reading if tool.rejects_invalid else _converted(reader, reading), reader, True
-            )
-        # A misspelt optional key is no error to a validator, which would run the tool with the default.
-        is_invalid = reader.contract.validate(reading.json, reading.data, strict=False, context=None).flaws
-        return ReadCall(call, reading, reader, is_safe=tool.rejects_invalid and bool(is_invalid))
+        if reading.kind:
+            is_invalid = _is_invalid(reader, reading)
+            if is_invalid or not _only_names_types(reader, reading):
+                # A misspelt optional key is no error to a validator, so the tool would run with the default.
+                return ReadCall(call, reading, reader, is_safe=tool.rejects_invalid and is_invalid)
+            reading = replace(reading, kind=None, flaws=[])
+        return ReadCall(call, reading if tool.rejects_invalid else _converted(reader, reading), reader, True)
 
     def _reader(self, name: str) -> Reader:
         tool = self.tools.get(name)
@@ -92,10 +106,39 @@ def _read_arguments(reader: Reader, call: ToolCall, finish: Finish, *, believes:
     text = call.arguments.strip()
     if not call.name or (not text and reader.contract.names and finish is Finish.UNKNOWN):
         return Reading.failed(cut_short())
-    reading = reader.read(text or "{}", finish, Judge(reader.contract, strict=False, believes=believes))
-    if reading.kind is FailureKind.NO_JSON or (reading.json and not isinstance(reading.data, dict)):
+    text = "{}" if text in ("", "null") else text  # Servers spell "no arguments" in all three ways.
+    reading = reader.read(text, finish, Judge(reader.contract, strict=False, believes=believes))
+    is_object = isinstance(reading.data, dict) and not _has_words_around(text, reading)
+    if reading.kind is FailureKind.NO_JSON or (reading.json and not is_object):
         return Reading.failed(Unreadable(FailureKind.SYNTAX, "The arguments are not a JSON object."))
     return reading
+
+
+def _has_words_around(text: str, reading: Reading) -> bool:
+    """Arguments have no prose. What stands outside their braces has fallen out of them."""
+    outside = text.partition("{")[0] + text.rpartition("}")[2]
+    return any(repair.code == "prose" for repair in reading.repairs) and any(map(str.isalnum, outside))
+
+
+def _copies_its_doubts(arguments: str, inputs: Sequence[str]) -> bool:
+    """Whether each doubtful string stands in the input just so, as the lines that an edit replaces do."""
+    try:
+        parse(arguments)
+    except Unreadable:
+        return False
+    doubted = [json.loads(doubt.string[0]) for doubt in doubts_in(arguments)]
+    return bool(doubted) and all(any(string in text for text in inputs) for string in doubted)
+
+
+def _is_invalid(reader: Reader, reading: Reading) -> bool:
+    return bool(reader.contract.validate(reading.json or "", reading.data, strict=False, context=None).flaws)
+
+
+def _only_names_types(reader: Reader, reading: Reading) -> bool:
+    """In an answer, {"pattern": "string"} is copied from our instructions. A call was shown none."""
+    contract, arguments = reader.contract, reading.data
+    is_declared = arguments.keys() <= contract.names
+    return is_declared and all(is_notation(key, value, contract.shape) for key, value in arguments.items())
 
 
 def _converted(reader: Reader, reading: Reading) -> Reading:

@@ -51,7 +51,7 @@ def test_each_dialect(text):
     assert (find(text).start, find(text).is_sure) == (0, True)
 
 
-@pytest.mark.parametrize("text", [each for each in WITHIN_A_TURN if each.startswith(("<", "[TOOL"))])
+@pytest.mark.parametrize("text", [each for each in WITHIN_A_TURN if each.startswith(("<", "[TOOL", "```"))])
 def test_tags_make_a_call_even_after_words(text):
     found = find(f"Un momento.\n{text}")
     assert (len(found.calls), found.start, found.is_sure) == (1, len("Un momento.\n"), True)

@@ -11,6 +11,8 @@ from shield_core._records.exchange import Finish, Reply, Turn
 from shield_core._records.verdict import Issue
 
 _AGAIN = "No tool was run. Make all of your tool calls again."
+# A call in the text may have been a proposal, and the model must not be pushed to carry that out.
+_IF_MEANT = "No tool was run. If you meant to use one now, make a real tool call. If not, just answer."
 _NOT_RUN = "This call was not run, because another one had problems. Make it again."
 
 
@@ -34,7 +36,7 @@ def _complaint(task: Task, answer: Answer) -> Question:
     assert isinstance(reading, CallsReading)
     is_repeat = isinstance(asked.cause, CallsReading) and asked.cause.flaws == reading.flaws
     repeats = asked.repeats + 1 if is_repeat else 0
-    summary = Turn("user", feedback(_issues(task, reading), _AGAIN, repeats))
+    summary = Turn("user", feedback(_issues(task, reading), _AGAIN if reading.calls else _IF_MEANT, repeats))
 
     turns: tuple[Turn, ...]
     if not task.reader.settings.include_previous_output:
@@ -53,7 +55,7 @@ def _complaint(task: Task, answer: Answer) -> Question:
 
 def _can_replay(task: Task, answer: Answer) -> bool:
     """Only calls that every client can send again, and pair with their results."""
-    calls = answer.reply.calls
+    calls = answer.reply.calls if answer.reply.raw else ()  # An error has no message to send again.
     has_ids = len({call.id for call in calls if call.id}) == len(calls)
     is_paired = has_ids or task.model.vendor.parses_arguments  # Such vendors go by the order.
     return bool(calls) and is_paired and all(call.name and is_object(call.arguments) for call in calls)
