@@ -8,12 +8,17 @@ from pydantic import BaseModel
 
 from shield_core import validate_and_repair
 from shield_core._extract.decode import dump_exactly
-from shield_core._extract.partials import PartialReader
+from shield_core._extract.follow import Follower
+from shield_core._extract.partials import snapshot_at
 from tests.support import generate
 
 
 def identical(left, right):
     return json.dumps(left) == json.dumps(right)
+
+
+def snapshots(follower, chunk):
+    return (snapshot_at(step, None, 0) for step in follower.feed(chunk))
 
 
 def valid_json_comes_back_untouched(rng):
@@ -153,7 +158,7 @@ def no_text_raises(rng):
     )
     assert verdict.valid or "".join(map(str, verdict.error.issues)).encode(), text
     verdict._repr_html_().encode()
-    assert all(isinstance(each.data, dict | list) for each in PartialReader(0, set(), set()).feed(text)), text
+    assert all(isinstance(each.data, dict | list) for each in snapshots(Follower(set(), set()), text)), text
 
 
 def chunk_boundaries_do_not_change_snapshots(rng):
@@ -161,11 +166,11 @@ def chunk_boundaries_do_not_change_snapshots(rng):
     lead = rng.choice(["", "```json\n", '<think>\n{"k": "draft"}</think>\n', "See [1], or {x}. Result: "])
     text = lead + generate.dumps(rng, data)
     cuts = sorted(rng.sample(range(len(text)), rng.randint(0, len(text))))
-    reader, seen = PartialReader(0, {"object"}, {"k"}), []
+    follower, seen = Follower({"object"}, {"k"}), []
     for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True):
         seen += [
             (snapshot, json.dumps(snapshot.data) if rng.random() < 0.5 else None)
-            for snapshot in reader.feed(text[start:end])
+            for snapshot in snapshots(follower, text[start:end])
         ]
     assert identical(seen[-1][0].data, data), text
     assert all(then in (None, json.dumps(snapshot.data)) for snapshot, then in seen), text
