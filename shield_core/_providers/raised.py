@@ -14,11 +14,13 @@ _RAISED_FOR = {"LengthFinishReasonError": "length", "ContentFilterFinishReasonEr
 _RESPONSE_CLASSES = ("ChatCompletion", "Response", "Message", "BetaMessage", "GenerateContentResponse")
 _ARGUMENT_PARSERS = {"parse_function_tool_arguments", "_accumulate_chunk"}
 _ENDED_EARLY = re.compile(r"Response (?:was terminated early|has no candidates)")
+_OUTPUT_LIMIT = (
+    r"(?: max \w* .(?: \w+ . )? tokens | (?: output | completion ) .(?: token | limit | length ) )"
+)
 _LIMIT_REACHED = re.compile(
-    r"""  (?: max \w* .(?: \w+ . )? tokens | (?: output | token ) .limit ) .{0,40}
-          \b (?: reached | hit | exhausted ) \b
-        | \b (?: reached | reaching | hit | ran.out.of ) \b .{0,30}
-          (?: max \w* .(?: \w+ . )? tokens | (?: output | token ) .limit | output.tokens )""",
+    rf"""  {_OUTPUT_LIMIT} .{{0,40}} \b (?: reached | hit | exhausted ) \b
+         | \b (?: reached | reaching | hit | ran.out | truncated ) \b .{{0,60}} {_OUTPUT_LIMIT}
+         | (?: not | n't | unable.to ) . (?: be. )? (?: finish | complete ) .{{0,60}} {_OUTPUT_LIMIT}""",
     re.VERBOSE | re.IGNORECASE,
 )
 

@@ -20,7 +20,7 @@ def _words(pattern: str) -> re.Pattern[str]:
 
 _ROUTE = _words(r"""
     (?<!-)  # Not the end of a model's name.
-    (?: schema | grammar | structured | guided | constrained.decoding | strict\b
+    (?: schema | grammar | structured | guided | constrained.decoding | strict\b | regex | recursive
       | (?: response | output | text ) .? (?: format | config | mime )
       | json (?! .(?: body | payload ) ) | tool | function
       | requested.parameters  # OpenRouter's word for a format or tools.
@@ -36,14 +36,17 @@ _TOO_LONG = _words(r"""
     | (?: prompt | input ).is.too.long | too.many.(?:\w+.)?tokens | input.token.count
     | exceeds?.the.(?:available.)?context | reduce.the.length""")
 _LIMIT = _words(r"tokens?\b | num_predict | output.(?: length | limit ) | streaming.is.required")
-_FOR_NOW = _words(r"timed?.?out | temporar | try.again.later | currently.unavailable")
-_NO_REASON = _words(r"""
-      (?: provider | upstream | backend | gateway ) .{0,30} (?: error | fail )
-    | (?: internal | unknown | unexpected ) .(?: server . )? error
-    | (?: error | fail ) .{0,30} (?: provider | upstream | backend ) | something.went.wrong
-    | request.contains.an.invalid.argument  # Gemini's answer to a schema that it cannot take.
-    | ^ (?: bad | invalid ) .request \W* \d* $""")
-_NEGATION = _words(r"not\b | n't | \bno\b | unsupported | unknown | invalid | unexpected")
+_SAMPLING = _words(r"temperature | top_[pk] | _penalty | logit_bias | logprobs")
+_FOR_NOW = _words(r"timed?.?out | temporar | retry | try.again.later | currently.unavailable")
+_BLAMES_ANOTHER = _words(r"""
+      (?: provider | upstream | backend | gateway ) .{0,30} (?: error | fail | reject )
+    | (?: error | fail ) .{0,30} (?: provider | upstream | backend )""")
+# A message of these words alone names nothing. Gemini's is "Request contains an invalid argument."
+_EMPTY_WORDS = _words(r"""
+    \b (?: an? | the | was | has | error | bad | invalid | unknown | unexpected | internal | server | request
+         | contains | arguments? | parameters? | failed | occurred | something | went | wrong | code ) \b""")
+_NOT_TAKEN = _words(r"""
+    support | allow | enable | permit | accept | implement | available | can.handle | unknown | invalid""")
 _SYSTEM_ROLE = _words(r"""
       (?: system | developer ) \W{0,3} (?: role | message | instruction | prompt | turn )
     | role .{0,40} \b (?: system | developer ) \b""")
@@ -62,19 +65,25 @@ def rejection(error: BaseException) -> Rejection | None:
     # Some clients refuse before sending.
     refused_early = status is None and type(error) in (ValueError, TypeError, NotImplementedError)
     is_refused = (
-        refused_early or status in _BAD_REQUEST or (status in _NOT_OFFERED and _NEGATION.search(words))
+        refused_early or status in _BAD_REQUEST or (status in _NOT_OFFERED and _NOT_TAKEN.search(words))
     )
     if is_refused and _ROUTE.search(words):
         return Rejection.PASSING if _FOR_NOW.search(words) else Rejection.UNSUPPORTED
-    is_opaque = status == 501 or (status in _BAD_REQUEST and _NO_REASON.search(words))
+    is_opaque = status == 501 or (status in _BAD_REQUEST and _gives_no_reason(words))
     return Rejection.OPAQUE if is_opaque else None
+
+
+def _gives_no_reason(words: str) -> bool:
+    rest = _EMPTY_WORDS.sub("", words.replace("_", " "))
+    return bool(_BLAMES_ANOTHER.search(words)) or not any(map(str.isalpha, rest))
 
 
 def _is_about_something_else(complaint: Complaint) -> bool:
     parameter, words = complaint.body.get("param"), complaint.words
     if isinstance(parameter, str) and parameter not in ("", "messages", "input", "model", "format"):
         return not _ROUTE.search(parameter)
-    return bool(_ACCOUNT.search(words) or _TOO_LONG.search(words)) and not _QUOTES_THE_SCHEMA.search(words)
+    is_named = any(topic.search(words) for topic in (_ACCOUNT, _TOO_LONG, _SAMPLING))
+    return is_named and not _QUOTES_THE_SCHEMA.search(words)
 
 
 def rejects_limit(error: BaseException) -> bool:
@@ -87,7 +96,7 @@ def rejects_limit(error: BaseException) -> bool:
 
 def rejects_system_role(error: BaseException) -> bool:
     complaint = Complaint.of(error)
-    is_named = _SYSTEM_ROLE.search(complaint.words) and _NEGATION.search(complaint.words)
+    is_named = _SYSTEM_ROLE.search(complaint.words) and _NOT_TAKEN.search(complaint.words)
     is_refused = complaint.status in (*_BAD_REQUEST, 500)  # llama.cpp answers 500 when a template objects.
     return bool(is_refused and (is_named or _ONLY_TWO_ROLES.search(complaint.words)))
 

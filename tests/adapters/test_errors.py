@@ -32,6 +32,20 @@ def test_cut_reply_that_arrives_as_an_error(server, client, mode):
     assert len(set(server.routes)) == 1
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Output was truncated: max_tokens reached",
+        "The model ran out of tokens before finishing. Increase max_completion_tokens.",
+        "Unable to complete the response: output token limit exceeded",
+    ],
+)
+def test_other_words_for_a_cut_reply(server, message):
+    server.script(Reject(400, message), GOOD)
+    assert ask(connect("lc-openai", server)) == INVOICE
+    assert server.sent[1].limits == {200}
+
+
 def test_groq_reports_a_cut_in_place_of_the_text(server):
     cut = failed_generation("json_validate_failed", "max completion tokens reached before a valid document")
     server.script(cut, answer(GOOD))
@@ -131,8 +145,10 @@ def test_error_about_something_else_costs_one_request(server, client, mode):
         Reject(400, "You uploaded an unsupported image format."),
         Reject(400, "We could not parse the JSON body of your request."),
         Reject(400, "The maximum context length is 8 tokens (6 in the messages, 5 in the functions)"),
-        Reject(404, "model 'small-tools' not found"),
+        Reject(400, "Provider returned error", {"metadata": {"raw": "temperature must be 1"}}),
+        Reject(404, "model 'small:tools' not found"),
         Reject(404, "No endpoints found matching your data policy."),
+        Reject(400, "Input token limit reached"),
         Reject(405, "Method Not Allowed"),
         Reject(500, "Overloaded"),
     ],
