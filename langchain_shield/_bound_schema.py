@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from langchain_shield._target import AnyRunnable, Target
+from shield_core._adapter import bodies
 
 
 def schema_of(runnable: AnyRunnable) -> Any:
@@ -11,10 +12,15 @@ def schema_of(runnable: AnyRunnable) -> Any:
     target = Target.of(runnable)
     if not target.is_structured:
         return None
-    definition = (target.kwargs.get("ls_structured_output_format") or {}).get("schema")
-    for schema in (*_parsed_into(runnable), target.kwargs.get("response_format"), definition):
-        if isinstance(schema, type) or (schema and schema is definition):
+    kwargs = target.kwargs
+    for schema in (*_parsed_into(runnable), kwargs.get("response_format")):
+        if isinstance(schema, type):
             return schema
+    if definition := (kwargs.get("ls_structured_output_format") or {}).get("schema"):
+        return definition
+    sent = kwargs["tools"][0] if target.own_route == "tool" else kwargs.get("response_format")
+    if bodies.first(sent, "json_schema.schema", "function.parameters"):  # OpenAI's two forms.
+        return sent
     if target.own_route in ("native", "tool"):
         raise TypeError(
             "This runnable does not show its schema. Pass it too: RunnableWithRepair(model, schema)."

@@ -19,9 +19,10 @@ def described(given: Iterable[Any]) -> list[Tool]:
 
 def _described(given: Any) -> Tool:
     try:
-        definition = convert_to_openai_tool(given).get("function", {})
+        converted = convert_to_openai_tool(given)
     except ValueError:  # A provider's own form. Its calls are read, and not validated.
-        definition = {}
+        converted = {}
+    definition = converted.get("function", converted)  # The Responses API's form is flat.
     name, schema = definition.get("name", ""), definition.get("parameters")
     if isinstance(given, tools.BaseTool):
         if isinstance(given.args_schema, dict):  # The tool node runs such a tool with whatever it is given.

@@ -153,6 +153,14 @@ def test_tool_with_a_dict_schema_would_run_an_invalid_call_so_that_raises():
         create_agent(shield(model), [pay]).invoke(STATE)
 
 
+def test_tool_in_the_responses_apis_own_form(server):
+    schema = {"type": "object", "properties": {"amount": {"type": "integer"}}}
+    tools = [{"type": "web_search"}, {"type": "function", "name": "pay", "parameters": schema}]
+    server.script(test_calls.LOTS, test_calls.GOOD)
+    bound = shield(clients.connect("lc-responses", server)).bind_tools(tools)
+    assert bound.invoke(ASK).tool_calls[0]["args"] == {"amount": 1250}
+
+
 def test_tools_that_we_cannot_validate_pass(server, model):
     tools = [Tool("echo", str, "Echo."), {"type": "function", "function": {"name": "bare"}}]
     server.script(call(("echo", '{"query": "a"}'), ("bare", '{"a": 1}'), ("unknown", '{"a": 1}')))
