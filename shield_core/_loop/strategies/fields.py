@@ -38,11 +38,12 @@ def _patch(task: Task, answer: Answer) -> Patch | None:
     if any(path[: len(flaw.path)] == flaw.path for flaw in reading.flaws for path in joined):
         return None  # It would ask for all of a list that fits no one reply.
     wanted = "fields" if joined else reader.settings.repair_strategy
-    pays = _is_large(reading.json) or whole_reply.times_asked(answer) > 0
+    patch = Patch.for_flaws(reading.json, reading.flaws, reading.origin)
+    offers_null = patch and patch.nullable(reader.contract.public_shape)
+    pays = _is_large(reading.json) or whole_reply.times_asked(answer) > 0 or offers_null
     # A format that the caller has bound demands the whole value.
     if wanted == "reply" or (wanted == "auto" and (task.model.own_route or not pays)):
         return None
-    patch = Patch.for_flaws(reading.json, reading.flaws, reading.origin)
     if patch is None or reader.settings.include_previous_output:
         return patch
     names_a_made_up_key = any(reader.masked(path) != path for path in patch.paths)
