@@ -1,6 +1,7 @@
 """A schema in whatever form, behind one interface."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -26,6 +27,7 @@ class Contract(ABC):
     shape: Shape  # The same, with our own marks.
     runs_user_code = False
     has_grounded_fields = False
+    left_out: Sequence[Path] = ()  # Fields of a larger schema that this one was cut from. They are no strays.
     defaults_optional_fields = False  # Each field that may be left out has a default, shown or not.
 
     @abstractmethod
@@ -50,7 +52,8 @@ class Contract(ABC):
         if result.coerced_json:
             data = result.value
         result = self.by_meant_branches(text, data, result, strict=strict, context=context)
-        result.flaws = with_strays(result.flaws, self.stray_keys(data, result))
+        strays = [stray for stray in self.stray_keys(data, result) if stray.path not in self.left_out]
+        result.flaws = with_strays(result.flaws, strays)
         return result
 
     @cached_property

@@ -1,6 +1,7 @@
 """The contract for some of a list's items. No validator of the whole list, or of its holder, runs on them."""
 
 from collections.abc import Iterator
+from copy import copy
 from functools import lru_cache
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ from shield_core._checks.contract import Contract
 from shield_core._checks.contracts import contract_for
 from shield_core._checks.python_types import PythonContract
 from shield_core._records.verdict import Path
-from shield_core._schema.lists import declared_at, list_alone
+from shield_core._schema.lists import declared_at, fields_beside, list_alone
 from shield_core._schema.marks import Grounded, is_marked
 from shield_core._schema.shape import listed, required_in, types_in
 
@@ -22,16 +23,21 @@ _Core = Any  # One of pydantic-core's schemas.
 def list_contract(whole: Contract, path: Path) -> Contract:
     """Its values have the shape of the whole, with only the list at `path`."""
     schema = list_alone(whole.public_shape, path)
-    if not isinstance(whole, PythonContract):
-        return contract_for(schema)
+    if isinstance(whole, PythonContract):
+        contract: Contract = PythonContract(_python_type(whole, path))
+        contract.json_schema = schema  # With the caller's titles and descriptions.
+    else:
+        contract = copy(contract_for(schema))
+    contract.left_out = fields_beside(whole.public_shape, path)
+    return contract
+
+
+def _python_type(whole: PythonContract, path: Path) -> Any:
     core = _core_schema(whole, path)
     alone: Any = Annotated[Any, GetPydanticSchema(lambda *_: core)]
     holders = (declared_at(whole.shape, path[:depth]) for depth in range(len(path) + 1))
-    if any(is_marked(node) for nodes in holders for node in nodes):
-        alone = Annotated[alone, Grounded()]
-    contract = PythonContract(alone)
-    contract.json_schema = schema  # With the caller's titles and descriptions.
-    return contract
+    is_grounded = any(is_marked(node) for nodes in holders for node in nodes)
+    return Annotated[alone, Grounded()] if is_grounded else alone
 
 
 def _core_schema(whole: PythonContract, path: Path) -> _Core:

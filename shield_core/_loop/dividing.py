@@ -19,13 +19,13 @@ _PARAGRAPH_END = re.compile(r"\n\s*\n(?=[^\S\n]*+\S)")
 _LINE = re.compile(r"^(?P<indent>[^\S\n]*+)\S", re.MULTILINE)
 
 _Span = tuple[int, int]
-_Places = list[list[_Span]]  # For each value of one item that the source has, where it occurs.
+_Places = list[set[_Span]]  # For each value of one item that the source has, where it occurs.
 
 
 def divide(text: str, items: list[Any], calls: int) -> list[str]:
     """Two or more parts, and no more than `calls` if that is enough. Just one if there is no safe place."""
     source = Source(text)
-    places = [found for item in items if (found := list(filter(None, map(source.spans, _scalars(item)))))]
+    places = [found for item in items if (found := _places_of(item, source))]
     paragraphs, lines = (
         _Units(text, _paragraph_starts(text), places),
         _Units(text, _line_starts(text), places),
@@ -63,6 +63,17 @@ def _line_starts(text: str) -> list[int]:
     return [0, *(line.start() for line in lines if len(line["indent"]) == margin)]
 
 
+def _places_of(item: Any, source: Source) -> _Places:
+    """A value within another, such as the 7 in "part 7", says nothing of where its own field stands."""
+    found = [set(source.spans(value)) for value in _scalars(item)]
+    outermost, reached = set(), 0
+    for start, end in sorted(set().union(*found), key=lambda span: (span[0], -span[1])):
+        if end > reached:
+            outermost.add((start, end))
+            reached = end
+    return [spans & outermost for spans in found if spans & outermost]
+
+
 def _scalars(data: Any) -> Iterator[Scalar]:
     if isinstance(data, dict | list):
         for each in data.values() if isinstance(data, dict) else data:
@@ -85,7 +96,7 @@ class _Units:
             previous = self._homes[-1] if self._homes else -1
             self._homes.append(min((unit for unit in choices if unit > previous), default=max(choices)))
 
-    def _holding(self, spans: list[_Span]) -> set[int]:
+    def _holding(self, spans: set[_Span]) -> set[int]:
         units = ((bisect_right(self.starts, start) - 1, end) for start, end in spans)
         return {unit for unit, end in units if end <= self.spans[unit][1]}
 

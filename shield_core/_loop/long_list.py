@@ -46,7 +46,8 @@ def get(
     whole: Task, cut: Answer, so_far: SoFar, asked: list[Path], path: Path
 ) -> Generator[Question, Answer, tuple[Answer, SoFar, list[Path]]]:
     """Return the last answer, the value with all of the list in it, and the fields that it still lacks."""
-    brief, others = _brief_for(whole.reader, path), _beside(whole, path, asked)
+    brief = _brief_for(whole.reader, path)
+    others = [field for field in brief.contract.left_out if is_within(field, asked)]
     task = replace(whole, reader=brief.reader)
     stretch = Stretch(brief, path, _before_the_list(whole, cut, so_far, asked, path))
     question = Question(partial(read_reply, task.reader), limit=cut.question.limit, stretch=stretch)
@@ -60,13 +61,6 @@ def get(
     so_far = answer.joined()
     so_far = _with_fields(so_far, answer.reading, _volunteered(answer, _lacking(so_far, others)))
     return answer, so_far, _lacking(so_far, others)
-
-
-def _beside(task: Task, path: Path, asked: list[Path]) -> list[Path]:
-    """All else that was asked for. The objects around the list count field by field."""
-    shape = task.reader.contract.public_shape
-    fields = [field for depth in range(len(path)) for field in fields_at(shape, path[:depth]) or ()]
-    return [field for field in fields if is_within(field, asked) and not is_within(path, [field])]
 
 
 def _before_the_list(task: Task, cut: Answer, so_far: SoFar, asked: list[Path], path: Path) -> SoFar:

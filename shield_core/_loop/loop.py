@@ -69,7 +69,7 @@ class Call(Run[Outcome]):
     def _get_good_answer(self) -> Generator[Step, Any, Answer]:
         answer = yield from self._attempt(Question(partial(read_reply, self._task.reader)))
         while True:
-            answer = yield from self._recover(answer)
+            self._last = answer = yield from self._recover(answer)
             if not self.checks or answer.reading.json is None:
                 return answer
             answer = replace(answer, reading=(yield Checking(self.checks, answer.reading)))

@@ -69,6 +69,12 @@ def fields_at(shape: Shape, path: Path) -> list[Path] | None:
     return list(dict.fromkeys((*path, name) for node in nodes for name in node.get("properties", ()))) or None
 
 
+def fields_beside(shape: Shape, path: Path) -> list[Path]:
+    """All else in the value than what is at `path`. The objects around that count field by field."""
+    fields = (field for depth in range(len(path)) for field in fields_at(shape, path[:depth]) or ())
+    return [field for field in fields if not is_within(path, [field])]
+
+
 def lists_within(shape: Shape, paths: list[Path], depth: int = 3) -> list[Path]:
     """The outermost lists at or under `paths`. `depth` ends the search in a recursive schema."""
     found = []

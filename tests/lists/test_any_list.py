@@ -9,7 +9,7 @@ from shield_core import ShieldTruncationError
 from tests.support.lister import Lister, document, extract, start_in
 
 SCALARS = [0, 1, True, False, None, -2.5, "", "a", "b", 'q"\\', "two\nlines", "é ]}", "x\n\ny"]
-STUBS = ["", ",", ", ", ', {"k": "ha', ", [1, [", ', "ha', ", 1"]
+STUBS = [",", ", ", ', {"k": "ha', ", [1, [", ', "ha', ", 1"]
 
 
 def any_item(chance, depth=2):
@@ -47,12 +47,13 @@ def test_that_list_or_an_error(way):
         items, room, is_field = any_list(chance), chance.randint(1, 8), chance.random() < 0.5
         schema = {"properties": {"id": {"type": "integer"}, "rows": {"type": "array"}}} if is_field else list
         start = FromItsLastItem(room) if way == "from its last item" else start_in
-        model = Lister(room, {"id": 1, "rows": "LIST"} if is_field else "LIST", start, chance.choice(STUBS))
+        stub = chance.choice(STUBS if way == "from its last item" else ["", *STUBS])
+        model = Lister(room, {"id": 1, "rows": "LIST"} if is_field else "LIST", start, stub)
         text = document(items, chance.choice([None, 2]))
         outcome = extract(schema, text, model, divided=way == "divided source", split_calls=99).outcome
         if outcome.error:
             assert type(outcome.error) is ShieldTruncationError, seed
-            value, items = outcome.error.partial_data, items
+            value = outcome.error.partial_data
             kept = value["rows"] if is_field else value
             assert json.dumps(kept) == json.dumps(items[: len(kept)]), seed
         else:

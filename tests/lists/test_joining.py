@@ -422,7 +422,8 @@ def test_bad_answer_for_the_last_field_does_not_lose_the_list(divided):
 
 
 @both
-def test_other_fields_in_a_part_are_not_taken_for_slips(divided):
+@pytest.mark.parametrize("as_dict", [False, True])
+def test_other_fields_in_a_part_are_not_taken_for_slips(divided, as_dict):
     class Noted(Line):
         note: str | None = None
 
@@ -431,7 +432,8 @@ def test_other_fields_in_a_part_are_not_taken_for_slips(divided):
         line: str
         lines: list[Noted] = []
 
-    trace = extract(Letter, TEXT, Lister(5, {"note": "a", "line": "b", "lines": "LIST"}), divided=divided)
+    schema = Letter.model_json_schema() if as_dict else Letter
+    trace = extract(schema, TEXT, Lister(5, {"note": "a", "line": "b", "lines": "LIST"}), divided=divided)
     assert result(trace)["lines"] == LINES
     assert not any(attempt.error and attempt.error.kind == "schema" for attempt in trace.outcome.attempts)
 

@@ -43,11 +43,14 @@ class Lister:
 
     def __call__(self, prompt):
         """The reply's text and its finish reason."""
-        if asked := re.search(r"only these parts: (.*)", prompt):
-            return json.dumps({key: self.shape[key] for key in self.shape if key in asked[1]}), "stop"
+        shape = self.shape
+        if shape != "LIST" and (asked := re.search(r"only these parts: (.*)", prompt)):
+            shape = {key: value for key, value in shape.items() if f"{key}:" in asked[1].replace("?", "")}
+        if "LIST" not in json.dumps(shape):
+            return json.dumps(shape), "stop"
         items = items_in(prompt)
         items = items[self.start(prompt, items) :]
-        opening, _, closing = json.dumps(self.shape).partition('"LIST"')
+        opening, _, closing = json.dumps(shape).partition('"LIST"')
         if len(items) <= self.room:
             return opening + json.dumps(items) + closing, "stop"
         return opening + json.dumps(items[: self.room])[:-1] + self.stub, "length"

@@ -94,5 +94,6 @@ def _request(task: Task, path: Path, known: list[Any], overlap: list[Any]) -> st
     if not task.reader.settings.include_previous_output:
         return f"{go_on} Start with item number {place}, counting from 1, and {rest}"
     if sum(same(item, overlap[0]) for item in known) == 1:
-        return f"{go_on} Start with this item, unchanged, and {rest}\n{dump_exactly(overlap[0])}"
+        item = dump_exactly(overlap[0])
+        return f"{go_on} Start with this item, unchanged, where it first occurs, and {rest}\n{item}"
     return f"{go_on} Start with this run, from item number {place}, and {rest}\n{dump_exactly(overlap)}"
