@@ -14,9 +14,10 @@ from typing import Any
 from shield_core._checks.grounding import Scalar, Source
 
 FILL = 0.7  # The share of a reply's room that a part is meant to take. benchmarks/long_lists.py chose it.
+_REACH_IF_UNKNOWN = 2 / 3
 
 _PARAGRAPH_END = re.compile(r"\n\s*\n(?=[^\S\n]*+\S)")
-_LINE = re.compile(r"^(?P<indent>[^\S\n]*+)\S", re.MULTILINE)
+_LINE = re.compile(r"^(?P<indent>[^\S\n]*+)[^\s\]})]", re.MULTILINE)  # A closing bracket begins nothing.
 
 _Span = tuple[int, int]
 _Places = list[set[_Span]]  # For each value of one item that the source has, where it occurs.
@@ -26,11 +27,10 @@ def divide(text: str, items: list[Any], calls: int) -> list[str]:
     """Two or more parts, and no more than `calls` if that is enough. Just one if there is no safe place."""
     source = Source(text)
     places = [found for item in items if (found := _places_of(item, source))]
-    paragraphs, lines = (
-        _Units(text, _paragraph_starts(text), places),
-        _Units(text, _line_starts(text), places),
-    )
-    reach = (lines if lines.hold_items else paragraphs).length_per_item * len(items) or len(text) * 2 / 3
+    paragraphs = _Units(text, _paragraph_starts(text), places)
+    lines = _Units(text, _line_starts(text), places)
+    finest = lines if lines.hold_items else paragraphs
+    reach = finest.length_per_item * len(items) or len(text) * _REACH_IF_UNKNOWN
 
     starts = set(paragraphs.starts if paragraphs.hold_items else ())
     if lines.hold_items and (len(paragraphs.starts) == 1 or paragraphs.are_shared):

@@ -49,7 +49,7 @@ def test_that_list_or_an_error(way):
         start = FromItsLastItem(room) if way == "from its last item" else start_in
         stub = chance.choice(STUBS if way == "from its last item" else ["", *STUBS])
         model = Lister(room, {"id": 1, "rows": "LIST"} if is_field else "LIST", start, stub)
-        text = document(items, chance.choice([None, 2]))
+        text = document(items, chance.choice([None, 2]), chance.choice(["\n", "\n\n"]))
         outcome = extract(schema, text, model, divided=way == "divided source", split_calls=99).outcome
         if outcome.error:
             assert type(outcome.error) is ShieldTruncationError, seed

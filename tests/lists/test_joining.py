@@ -235,6 +235,11 @@ def test_reply_that_would_end_the_list_early_is_asked_again(reply):
     assert result(extract(list[Line], TEXT, except_for(Lister(5), n2=reply), divided=False)) == LINES
 
 
+def test_repair_that_rounds_off_a_cut_reply_does_not_end_the_list():
+    answer = except_for(Lister(5), n1=spoiled, n2=json.dumps(LINES[:6]))
+    assert result(extract(list[Line], TEXT, answer, divided=False)) == LINES
+
+
 def test_cut_right_after_the_last_item():
     answer = except_for(Lister(20), n1=(json.dumps(LINES)[:-1], "length"))
     assert result(extract(list[Line], TEXT, answer, divided=False)) == LINES

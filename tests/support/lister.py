@@ -9,9 +9,8 @@ from tests.support.stepping import model, said, step_through
 _PLACE = re.compile(r"item number (\d+)")
 
 
-def document(items, indent=None):
-    """One item a line, or with `indent` one a paragraph."""
-    return ("\n\n" if indent else "\n").join(json.dumps(item, indent=indent) for item in items)
+def document(items, indent=None, between="\n"):
+    return between.join(json.dumps(item, indent=indent) for item in items)
 
 
 def items_in(prompt):

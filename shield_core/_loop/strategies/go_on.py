@@ -12,6 +12,7 @@ from shield_core._extract.decode import dump_exactly, load_exactly, same
 from shield_core._loop.question import Answer, GiveUp, Plan, Question, Task
 from shield_core._loop.recovery import try_once
 from shield_core._loop.replies import read_finished, read_reply
+from shield_core._loop.stretch import SoFar, Stretch
 from shield_core._prompt.feedback import TOO_LONG, as_text
 from shield_core._records.exchange import Finish, Turn
 from shield_core._records.verdict import Path
@@ -26,32 +27,15 @@ def applies(task: Task, answer: Answer) -> bool:
 
 
 def plan(task: Task, cut: Answer) -> Plan:
-    stretch, answer = cut.stretch, _as_far_as_it_goes(task, cut)
+    answer = _as_far_as_it_goes(task, cut)
     while answer.reading.kind:
         answer = yield from try_once(task, answer)
         if answer.finish is Finish.LIMIT:
             return answer
-    so_far = answer.joined()
-    if _is_cut_after_the_list(cut) or so_far.length(stretch.path) > stretch.start + len(cut.finished_items):
-        return answer  # The model has ended the list itself.
-
-    # In a part of the source, the model knows nothing of the items of other parts.
-    known = items_at(load_exactly(so_far.json), stretch.path)[stretch.first_in_view :]
-    earliest = stretch.start - stretch.first_in_view + bool(stretch.overlap)
-    overlap = next(
-        (known[at:] for at in reversed(range(earliest, len(known))) if _fits_once(known, at)), None
-    )
-    if overlap is None:
-        raise GiveUp(cut.reading, "The reply holds no new item whose place is certain, to go on from.")
-    turn = Turn("user", _request(task, stretch.path, known, overlap))
-    following = replace(
-        stretch,
-        before=so_far,
-        start=so_far.length(stretch.path) - len(overlap),
-        turns=(turn,),
-        overlap=tuple(overlap),
-        owes_more=cut.had_begun_an_item,
-    )
+    if _is_cut_after_the_list(cut):
+        return answer
+    # Even if a repair has closed the list: a model that corrects a cut reply may just round it off.
+    following = _following(task, cut, answer.joined())
     return (
         yield Question(
             partial(read_reply, task.reader),
@@ -59,7 +43,7 @@ def plan(task: Task, cut: Answer) -> Plan:
             limit=cut.question.limit,
             allowance="split_calls",
             cause=cut.reading,
-            transcript=(*as_text(answer.reply), turn),
+            transcript=(*as_text(answer.reply), *following.turns),
             stretch=following,
         )
     )
@@ -74,8 +58,25 @@ def _as_far_as_it_goes(task: Task, cut: Answer) -> Answer:
 
 
 def _is_cut_after_the_list(cut: Answer) -> bool:
-    return cut.finished.open_list != cut.stretch.path and (
-        cut.finished.goes_on or bool(cut.finished.open_list)
+    open_list = cut.finished.open_list
+    return cut.finished.goes_on if open_list is None else open_list != cut.stretch.path
+
+
+def _following(task: Task, cut: Answer, so_far: SoFar) -> Stretch:
+    stretch = cut.stretch
+    items = items_at(load_exactly(so_far.json), stretch.path)
+    known = items[stretch.first_in_view :]  # The model knows nothing of the source's other parts.
+    earliest = stretch.start - stretch.first_in_view + bool(stretch.overlap)  # Or it would gain no ground.
+    certain = (known[at:] for at in reversed(range(earliest, len(known))) if _fits_once(known, at))
+    if not (overlap := next(certain, None)):
+        raise GiveUp(cut.reading, "The reply holds no new item whose place is certain, to go on from.")
+    return replace(
+        stretch,
+        before=so_far,
+        start=len(items) - len(overlap),
+        turns=(Turn("user", _request(task, stretch.path, known, overlap)),),
+        overlap=tuple(overlap),
+        owes_more=cut.had_begun_an_item and len(items) <= stretch.start + len(cut.finished_items),
     )
 
 
