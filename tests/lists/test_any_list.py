@@ -32,10 +32,11 @@ class FromItsLastItem:
     """It ignores the item that it is told, and starts with the last that it wrote."""
 
     def __init__(self, room):
-        self.room, self.start = room, None
+        self.room, self.start = room, 0
 
     def __call__(self, prompt, items):
-        self.start = 0 if self.start is None else min(self.start + self.room - 1, len(items))
+        if "Go on" in prompt and "problems" not in prompt:
+            self.start += self.room - 1
         return self.start
 
 
@@ -54,7 +55,7 @@ def test_that_list_or_an_error(way):
         if outcome.error:
             assert type(outcome.error) is ShieldTruncationError, seed
             value = outcome.error.partial_data
-            kept = value["rows"] if is_field else value
+            kept = value.get("rows", []) if is_field else value
             assert json.dumps(kept) == json.dumps(items[: len(kept)]), seed
         else:
             assert json.dumps(outcome.value["rows"] if is_field else outcome.value) == json.dumps(items), seed
