@@ -230,6 +230,40 @@ def test_the_schema_of_the_parts_lets_an_invented_item_go(server, ask, route):
     assert jsonschema_rs.is_valid(found(server.sent[1], "schema", "parameters")[0], removal)
 
 
+class Guest(BaseModel):
+    name: str
+    phone: str | None
+
+
+class Stay(BaseModel):
+    guest: Guest
+    nights: int | None
+
+
+def stay(name="Ada", phone=None, nights=None):
+    return json.dumps({"guest": {"name": name, "phone": phone}, "nights": nights})
+
+
+@pytest.mark.parametrize("route", ["native", "text"])
+def test_null_is_spelled_out_for_an_invented_value(server, ask, route):
+    nulls = '{"guest": {"phone": null}, "nights": null}'
+    server.script(stay(phone="555", nights=2), nulls)
+    assert ask(Stay, route=route, grounded=True, source="A room for Ada") == Stay.model_validate_json(stay())
+    assert f"the reply is: {nulls}" in server.sent[1].text
+
+
+def test_null_is_offered_only_where_it_is_valid(server, ask):
+    server.script(stay("Bob", nights=2), '{"guest": {"name": "Ada"}, "nights": null}')
+    assert ask(Stay, grounded=True, source="A room for Ada").guest.name == "Ada"
+    assert 'as in: {"nights": null}' in server.sent[1].text
+
+
+def test_a_model_that_declines_the_null_does_not_get_it(server, ask):
+    server.script(stay(nights=2), '{"nights": 2}')
+    with pytest.raises(ShieldRepairError, match="/nights: Not found"):
+        ask(Stay, grounded=True, source="A room for Ada")
+
+
 def test_null_removes_no_item_that_is_only_malformed(server, ask):
     server.script('[1, "two", 3]', '{"1": null}', '{"1": 2}')
     assert ask(list[int], repair_strategy="fields") == [1, 2, 3]
