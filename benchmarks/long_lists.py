@@ -60,10 +60,17 @@ THINGS = [
     "panel",
     "tube",
 ]
-WORDINGS = ["{qty} x {name}", "{name}, {qty} pieces", "{name} (qty {qty})", "We need {qty} of the {name}."]
+NOTES = ["{qty} x {name}", "{name}, {qty} pieces", "{name} (qty {qty})", "We need {qty} of the {name}."]
+ROWS = ["{number}. {name}, {qty} pieces"]
 
-# The name, seed and length of each document. The size of the parts is chosen on "tuning" alone.
-DOCUMENTS = {"tuning": (1, 40), "short": (2, 30), "long": (3, 100)}
+# The seed, length and wordings of each document. The size of the parts is chosen on "tuning" alone.
+DOCUMENTS = {
+    "tuning": (1, 40, NOTES),
+    "30 notes": (2, 30, NOTES),
+    "100 notes": (3, 100, NOTES),
+    "30 rows": (4, 30, ROWS),
+    "100 rows": (5, 100, ROWS),
+}
 FILLS = {"tuning": (0.5, 0.7, 0.9)}
 
 
@@ -76,12 +83,13 @@ class Order(BaseModel):
     lines: list[Line]
 
 
-def document(seed, length):
+def document(seed, length, wordings):
     """The text of an order, and its right lines."""
     chance = random.Random(seed)
     names = chance.sample([f"{material} {thing}" for material in MATERIALS for thing in THINGS], length)
     lines = [{"name": name, "qty": chance.randint(2, 60)} for name in names]
-    return "\n".join(chance.choice(WORDINGS).format(**line) for line in lines), lines
+    written = (chance.choice(wordings).format(number=number, **line) for number, line in enumerate(lines, 1))
+    return "\n".join(written), lines
 
 
 def ours(model, text, **options):

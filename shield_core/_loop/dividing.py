@@ -89,8 +89,10 @@ class _Units:
         self.starts, self.spans = starts, list(pairwise([*starts, len(text)]))
         holders = [list(map(self._holding, item)) for item in items]
         homes = [set.intersection(*item) for item in holders]
-        # One item that is spread out may be the model's mistake. One string that is cannot be.
-        self.hold_items = all(map(all, holders)) and 2 * sum(map(bool, homes)) >= len(homes)
+        # One item that is spread out may be the model's mistake, however often it is repeated. One string
+        # that is spread out cannot be.
+        fit = {tuple(map(frozenset, item)): bool(home) for item, home in zip(items, homes, strict=True)}
+        self.hold_items = all(map(all, holders)) and 2 * sum(fit.values()) >= len(fit)
         self._homes: list[int] = []
         for choices in filter(None, homes):
             previous = self._homes[-1] if self._homes else -1

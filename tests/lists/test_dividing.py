@@ -32,6 +32,11 @@ def test_record_stays_whole(record, ending):
     assert len(parts) > 5 and all(part.startswith("row") for part in parts)
 
 
+def test_mistake_that_a_model_repeats_is_no_sign_of_longer_records():
+    found = [*items(2), *[{"key": "k2", "n": 5}] * 8]
+    assert len(divide("\n".join(rows(0, 8)), found, calls=99)) > 1
+
+
 def test_long_paragraph_of_items_is_divided_at_once():
     text = "\n\n".join(["Dear Sir,", "\n".join(rows(0, 40)), "Yours, Ann"])
     assert max(part.count("row") for part in divide(text, items(10), calls=99)) <= 10
