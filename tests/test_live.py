@@ -66,7 +66,7 @@ def test_cut_reply_and_reask(client, route, mode):
     model = connect(client, 24, TOOL_MODEL) if route == "tool" else connect(client, 12)
     # Shown the example, SmolLM2-360M can copy its age: see the next test.
     options = {"route": route, "check": objecting_once(), "example": False, "max_repairs": 5}
-    record = ask(model, Person, mode, TEXT, include_raw=True, **options)
+    record = ask(model, Person, mode, f"{TEXT}\nAnswer in JSON.", include_raw=True, **options)
     kinds = [attempt.error and attempt.error.kind for attempt in record["attempts"]]
     assert record["parsed"] == INES, kinds
     assert {"truncated", "schema"} <= set(kinds)

@@ -10,6 +10,7 @@ from shield_core._loop.routes import Ladder
 from shield_core._loop.window import Window
 from shield_core._prompt.brief import Brief
 from shield_core._prompt.instructions import instructions_for, nothing_here
+from shield_core._providers.finish import classify
 from shield_core._providers.rejections import (
     Rejection,
     rejection,
@@ -78,11 +79,13 @@ class Asker:
         self._has_lost_input = self._window.has_lost_input(request, reply)
         if self._has_lost_input:
             return replace(reply, finish_reason=_INPUT_DROPPED)
-        limit = request.limit or self._model.limit
-        # Some clients lose a stream's finish reason.
-        if reply.finish_reason is None and reply.usage.output_tokens == limit:
-            return replace(reply, finish_reason="length")
-        return reply
+        return replace(reply, finish_reason="length") if self._was_cut_silently(request, reply) else reply
+
+    def _was_cut_silently(self, request: Request, reply: Reply) -> bool:
+        """Some clients lose a stream's finish reason, and Ollama's Responses API always says "completed"."""
+        finish = classify(reply.finish_reason)
+        is_doubtful = finish is Finish.UNKNOWN or (finish is Finish.STOP and self._model.vendor.hides_schema)
+        return is_doubtful and reply.usage.output_tokens == (request.limit or self._model.limit)
 
     def _does_without(self, request: Request, error: Exception) -> bool:
         """Drop something that we added to the request, if the error is about that."""

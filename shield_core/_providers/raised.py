@@ -63,7 +63,9 @@ def _unparsed_call(error: Exception) -> Reply | None:
 
 def _tripped_over(error: Exception) -> Reply | None:
     for body in _responses_being_read(error):
-        if isinstance(error, TypeError) and at(body, "stop_reason") and at(body, "content") is None:
+        has_ended = at(body, "stop_reason") or at(body, "status") in ("completed", "incomplete")
+        is_null = at(body, "content") is None and at(body, "output") is None  # In place of an empty list.
+        if isinstance(error, TypeError) and has_ended and is_null:
             return Reply("", finish_reason_in(body), usage=usage_in(at(body, "usage")))
         if _ENDED_EARLY.match(str(error)) and (reason := finish_reason_in(body)):  # LlamaIndex's Gemini.
             parts = at(body, "candidates.0.content.parts") or ()

@@ -177,6 +177,16 @@ def test_stream_that_lost_its_reason_and_used_the_whole_limit_was_cut(server):
     assert server.sent[1].limits == {200}
 
 
+@responses_api
+@every_mode
+def test_cut_reply_that_ollama_calls_completed(server, client, mode):
+    model = connect(client, server)
+    for text in (CUT, None):  # It holds back half a call, and then sends null for the output.
+        server.script(Say(text, usage=(7, 100)), GOOD)
+        assert ask(model, mode=mode) == INVOICE
+        assert [body.limits for body in server.sent] == [{100}, {200}]
+
+
 @pytest.mark.parametrize(("usage", "counts"), [((7, 3), [7, 3]), (None, [])])
 def test_span_has_only_known_counts(server, usage, counts):
     exporter, provider = InMemorySpanExporter(), TracerProvider()

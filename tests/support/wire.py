@@ -115,7 +115,7 @@ def openai_responses(say, calls, body):
         "object": "response",
         "created_at": 1,
         "model": "m",
-        "output": output,
+        "output": None if say.text is None else output,
         "parallel_tool_calls": False,
         "tool_choice": "auto",
         "tools": [],
@@ -132,7 +132,7 @@ def openai_responses(say, calls, body):
         return response
     started = response | {"output": [], "status": "in_progress", "usage": None, "incomplete_details": None}
     events = [{"type": "response.created", "response": started}]
-    for index, item in enumerate(output):
+    for index, item in enumerate(response["output"] or ()):
         place = {"output_index": index, "item_id": item["id"], "content_index": 0, "logprobs": []}
         field = "arguments" if calls else "refusal" if refuses else "text"
         kind = {"arguments": "function_call_arguments", "refusal": "refusal", "text": "output_text"}[field]
