@@ -1,5 +1,6 @@
 import os
 import socket
+import ssl
 
 import pytest
 
@@ -20,6 +21,8 @@ def only_loopback(request, monkeypatch):
 
     if not request.node.get_closest_marker("live"):
         monkeypatch.setattr(socket, "getaddrinfo", guarded)
+        # Each client loads every root certificate, which takes longer than the test, and none is needed.
+        monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *_, **__: None)
 
 
 @pytest.fixture

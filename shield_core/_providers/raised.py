@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from traceback import walk_tb
 from typing import Any
 
-from shield_core._providers.bodies import at, finish_reason_in, usage_in
+from shield_core._providers.bodies import at, finish_reason_in, first, usage_in
 from shield_core._providers.complaints import Complaint, GatewayError, error_in
 from shield_core._providers.finish import classify
 from shield_core._records.exchange import Finish, Reply, ToolCall
@@ -64,8 +64,8 @@ def _unparsed_call(error: Exception) -> Reply | None:
 def _tripped_over(error: Exception) -> Reply | None:
     for body in _responses_being_read(error):
         has_ended = at(body, "stop_reason") or at(body, "status") in ("completed", "incomplete")
-        is_null = at(body, "content") is None and at(body, "output") is None  # In place of an empty list.
-        if isinstance(error, TypeError) and has_ended and is_null:
+        # Null stands where an empty list should.
+        if isinstance(error, TypeError) and has_ended and not first(body, "content", "output"):
             return Reply("", finish_reason_in(body), usage=usage_in(at(body, "usage")))
         if _ENDED_EARLY.match(str(error)) and (reason := finish_reason_in(body)):  # LlamaIndex's Gemini.
             parts = at(body, "candidates.0.content.parts") or ()
@@ -91,3 +91,5 @@ def _responses_being_read(error: Exception) -> Iterator[Any]:
         for value in frame.f_locals.values():
             if type(value).__name__ in _RESPONSE_CLASSES:
                 yield value
+            elif type(value).__name__ == "ResponseCompletedEvent":
+                yield value.response

@@ -57,6 +57,14 @@ _AWS = {
 }
 _CHATS = {"is_chat_model": True, "is_function_calling_model": True}
 _LI = "llama_index.llms"
+
+
+def _openrouter(*place, **more):
+    model = _client("langchain_openrouter:ChatOpenRouter", model="m", **_KEY)(*place, **more)
+    model.client.sdk_configuration.retry_config = None  # Left unset, its SDK retries a 500 for an hour.
+    return model
+
+
 CLIENTS = {
     "lc-openai": _client("langchain_openai:ChatOpenAI", model="m", **_KEY),
     "lc-responses": _client("langchain_openai:ChatOpenAI", model="m", use_responses_api=True, **_KEY),
@@ -71,7 +79,7 @@ CLIENTS = {
     "lc-ollama": _client("langchain_ollama:ChatOllama", limit="num_predict", model="m"),
     "lc-groq": _client("langchain_groq:ChatGroq", model="m", **_KEY),
     "lc-mistral": _client("langchain_mistralai:ChatMistralAI", model="m", **_ONE_TRY),
-    "lc-openrouter": _client("langchain_openrouter:ChatOpenRouter", model="m", **_KEY),
+    "lc-openrouter": _openrouter,
     "lc-litellm": _client(
         "langchain_litellm:ChatLiteLLM",
         "api_base",
