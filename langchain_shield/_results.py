@@ -20,7 +20,7 @@ else:  # An agent's retry middleware lets this class through. Older versions lac
 
 
 class ShieldRefusalError(shield_core.ShieldRefusalError, ModelError):
-    """The core's error, which LangChain knows not to retry."""
+    """The core's error as a chat model raises it, so that an agent knows not to retry."""
 
 
 class _ParserFault(shield_core.ShieldError, OutputParserException, ModelError):
@@ -41,14 +41,13 @@ class ShieldTruncationError(shield_core.ShieldTruncationError, _ParserFault):
 
 
 _OWN_CLASSES: dict[type, type[shield_core.ShieldError]] = {
-    shield_core.ShieldRefusalError: ShieldRefusalError,
     shield_core.ShieldRepairError: ShieldRepairError,
     shield_core.ShieldTruncationError: ShieldTruncationError,
 }
 
 
 def error_of(outcome: Outcome) -> shield_core.ShieldError | None:
-    if (error := outcome.error) is None:
+    if (error := outcome.error) is None or type(error) not in _OWN_CLASSES:
         return error
     return _OWN_CLASSES[type(error)](**error._asdict())
 
@@ -65,6 +64,8 @@ def record_of(outcome: Outcome) -> dict[str, Any]:
 
 def message_of(outcome: Outcome) -> AIMessage:
     """A message of clean JSON, or the model's call to a real tool."""
+    if isinstance(outcome.error, shield_core.ShieldRefusalError):
+        raise ShieldRefusalError(**outcome.error._asdict())
     value_of(outcome)
     last = _last_message(outcome)
     if outcome.handover and outcome.handover.is_mended:
