@@ -3,7 +3,8 @@
 #
 #   scripts/serve_ollama.sh [SIZE...]     sizes: 135M, 360M (the default), 1.7B
 #
-# The models are named smollm2-360m and so on. Ctrl-C stops the server.
+# The models are named smollm2-360m and so on. 1.7B also gives smollm2-1.7b-tools, which calls tools.
+# Ctrl-C stops the server.
 # Needs uv, and either ollama or micromamba. The weights come from Hugging Face,
 # so this also works where Ollama's own library cannot be reached.
 set -euo pipefail
@@ -33,6 +34,7 @@ for size in "${@:-360M}"; do
   echo "FROM $store/$name" >"$store/Modelfile"
   ollama create "$name" -q q8_0 -f "$store/Modelfile"
 done
+ollama show smollm2-1.7b >/dev/null 2>&1 && ollama create smollm2-1.7b-tools -f "$(dirname "$0")/tools.Modelfile"
 
 echo "Serving on http://$OLLAMA_HOST"
 wait "$server"
