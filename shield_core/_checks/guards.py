@@ -34,10 +34,13 @@ _NOTATION = re.compile(
     """,
     re.VERBOSE,
 )
+CODED_NOTATION = r"\u0073tring"
+_ECHOED = "This repeats the schema. Give a value that fits the schema instead."
+_IF_THE_WORD_IS_MEANT = f'If the word "string" is meant, write it as "{CODED_NOTATION}".'
 _ENVELOPED = "The answer is wrapped in an envelope. Give the value itself, with nothing around it."
 
 
-def impostor(contract: Contract, data: Any) -> Flaw | None:
+def impostor(contract: Contract, data: Any, *, means_notation: bool = False) -> Flaw | None:
     """The flaw, if `data` is the schema itself, a tool call or a list of calls."""
     if isinstance(data, list):
         for index, item in enumerate(data):
@@ -48,11 +51,17 @@ def impostor(contract: Contract, data: Any) -> Flaw | None:
                     return Flaw((index,), _ENVELOPED)
     if not isinstance(data, dict) or not data:
         return None
+    if only_names_types(contract, data):
+        return None if means_notation else Flaw((), f"{_ECHOED} {_IF_THE_WORD_IS_MEANT}")
     if _echoes(contract, data):
-        return Flaw((), "This repeats the schema. Give a value that fits the schema instead.")
+        return Flaw((), _ECHOED)
     if _call_arguments(data, contract.names) or _fills_in_schema(data, contract.names):
         return Flaw((), _ENVELOPED)
     return None
+
+
+def only_names_types(contract: Contract, data: dict[str, Any]) -> bool:
+    return all(key in contract.names and is_notation(key, item, contract.shape) for key, item in data.items())
 
 
 def _echoes(contract: Contract, data: dict[str, Any]) -> bool:

@@ -36,11 +36,13 @@ _HOLDS_MEMBER = pattern(
 _CLOSER_AHEAD = pattern(rf"{GAP}[\]}}]")
 _LIST_AHEAD = pattern(rf"{INDENT}(?:{QUOTED_KEY}|{BARE_KEY}:){SPACE}\[")
 _CONTAINER_AHEAD = pattern(rf"{SPACE}[\[{{]")
+_OPERAND = rf"(?:{NUMBER}|\w++\([^()]*+\)|[a-z]\b|[a-z]++_\w++)"  # A call or a variable too, but no word.
 _DIVISION = pattern(
     rf"""
-    // \s*+ [(\s]*+ {NUMBER}        # a divisor,
-    [-+*/()\d.\s]*+                 # more arithmetic, and no words
-    (?: [,\]}}\#] | \Z )
+      // [(\s]*+ {_OPERAND}                 # a divisor,
+      (?: [-+*/().\s]++ | {_OPERAND} )*+    # and more arithmetic
+      (?: [,\]}}\#] | \Z )
+    | // \s*+ [\w.]++ , \s*+ \Z             # one name, and then the member's own comma
     """,
     re.VERBOSE,
 )
@@ -55,7 +57,8 @@ def continues_value(comment: re.Match[str], value_end: int) -> bool:
     text, last = comment.string, comment.string[value_end - 1]
     is_glued = comment.start() == value_end and not _PLAINLY_A_COMMENT.match(comment[0])
     if last.isdigit():
-        return is_glued or bool(_DIVISION.match(comment[0]))
+        has_ended = "," in text[value_end : comment.start()]
+        return is_glued or (not has_ended and bool(_DIVISION.match(comment[0])))
     if last not in QUOTES or "\n" in text[value_end : comment.start()]:
         return False
     # The string may really end at a quote in the comment. That is ruled out only if the quote closes a

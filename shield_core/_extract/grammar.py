@@ -38,7 +38,7 @@ ONE_LINE_STRING = r"""(?x:
       " (?: [^"\\\n]++ | \\. )*+ "
     | ' (?: [^'\\\n]++ | \\. )*+ '
 )"""
-ELLIPSIS = r"(?:\.\.\.|…)"
+ELLIPSIS = r"(?:\.\.\.|[…⋯⋮])"
 FENCE = r"(?:`{3,}+|~{3,}+)"
 LETTER = r"[^\W\d_]"
 UNSPACED = r"[\u0e00-\u0eff\u3000-\u9fff\uac00-\ud7af]"  # Scripts in which a word may touch the next.

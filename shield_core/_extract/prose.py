@@ -4,8 +4,9 @@
 """
 
 import re
+from collections.abc import Iterator
 
-from shield_core._extract.grammar import BARE_KEY, BLANK, FENCE, INDENT, QUOTES, pattern
+from shield_core._extract.grammar import BARE_KEY, BLANK, FENCE, INDENT, NUMBER, QUOTES, STRING, pattern
 from shield_core._extract.markers import SPECIAL_TOKEN
 
 _BEGINS_JSON = pattern(
@@ -39,6 +40,15 @@ _CITATION = pattern(
 _INTERVAL_SO_FAR = pattern(r"\([\w.∞+−-]++, ?[\w.∞+−-]++\Z")
 _EMPTY = pattern(r"[\[{]\s*+[\]}]")
 _SUBSCRIPTED = pattern(r"(?<!json)(?<=[A-Za-z0-9_)\]])\Z", re.IGNORECASE)
+_LITERAL = rf"(?:{STRING}|{NUMBER}|true|false)"
+_LOOSE_MEMBER = pattern(
+    rf"""
+      (?: ^ [-*\ \t]*+ (?P<bare>[\w-]++) | "(?P<quoted>[^"\n]{{1,80}}+)" )    # YAML, or JSON with no braces
+      {INDENT} [:：=] {INDENT} (?P<value>{_LITERAL}) {INDENT} ,? {INDENT} $
+    | < (?P<tag>[\w-]++) > (?P<content>{_LITERAL}) </ (?P=tag) >
+    """,
+    re.VERBOSE | re.MULTILINE,
+)
 
 # A flat bracket that closes on its own line, as the interval [10, 20) does.
 FLAT_BRACKET = pattern(
@@ -120,3 +130,9 @@ def sets_apart(lead: str) -> bool:
 
 def is_program(fence_language: str) -> bool:
     return bool(fence_language) and not _DATA_LANGUAGE.fullmatch(fence_language.lower())
+
+
+def loose_members(passage: str) -> Iterator[tuple[str, str]]:
+    """Each key outside any brackets that is given a JSON scalar and nothing else, with that scalar."""
+    for member in _LOOSE_MEMBER.finditer(passage):
+        yield member["bare"] or member["quoted"] or member["tag"], member["value"] or member["content"]

@@ -52,6 +52,7 @@ _CODE_SPAN = pattern(r"`[^`\n]++`")
 _BETWEEN_STRINGS = pattern(r'"\s*+[,+]\s*+"|\\"')
 _INCHES = pattern(rf'(?<=\d)"(?= ?{LETTER}|\Z)')
 _APOSTROPHE = pattern(r"(?<=\w)'(?=\w)")
+_LONGEST_CONJUNCTION = 3
 
 
 class _Rejected(Exception):
@@ -167,7 +168,7 @@ def _quotes_are_content(body: str, quote: str) -> bool:
     if quote == "'":
         return "'" not in _APOSTROPHE.sub("", body)
     body = _CODE_SPAN.sub(lambda code: code[0] if _may_hold_seam(code[0]) else "code", body)
-    if _BETWEEN_STRINGS.search(body):
+    if _BETWEEN_STRINGS.search(body) or _may_be_alternatives(body):
         return False
     return '"' not in _QUOTATION.sub("", body) or '"' not in _INCHES.sub("", body)
 
@@ -175,3 +176,10 @@ def _quotes_are_content(body: str, quote: str) -> bool:
 def _may_hold_seam(code: str) -> bool:
     """Whether the backticks may belong to two strings, so that what is between them is not code."""
     return code.count('"') % 2 == 1 or bool(re.search(r'"\s*+[,:]\s*+"', code))
+
+
+def _may_be_alternatives(body: str) -> bool:
+    """Strings with a conjunction between them, as in "是"或"否", look like one with a short quotation."""
+    pieces = body.split('"')
+    joints = set(pieces[1::2])
+    return all(map(str.isalnum, pieces)) and len(joints) == 1 and len(joints.pop()) <= _LONGEST_CONJUNCTION

@@ -5,7 +5,7 @@ Such sentences hold nothing that the scan would stop at, so it can be spared.
 
 from typing import NamedTuple
 
-from shield_core._extract import markers
+from shield_core._extract import markers, prose
 from shield_core._extract.grammar import pattern
 from shield_core._records.verdict import Repair
 
@@ -26,7 +26,8 @@ def plainly_fenced(reply: str) -> Fenced | None:
     after = _AFTER.fullmatch(reply, last_brace) if before and last_brace > 0 else None
     if not before or not after:
         return None
-    if markers.has_stripped_marker(before["prose"] + after["prose"]):
+    sentences = before["prose"] + after["prose"]
+    if markers.has_stripped_marker(sentences) or any(prose.loose_members(sentences)):
         return None
     repairs = [Repair("fence", before.end("prose"))]
     if before["prose"].strip():

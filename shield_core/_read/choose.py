@@ -110,7 +110,7 @@ class _Chooser:
         candidate, data = winner.candidate, winner.reading.data
         if self.is_scalar(candidate) and not isinstance(data, dict | list):
             return self.rivals.prose_holds_other_scalar(self.found, candidate)
-        return any(
+        return self.rivals.prose_holds_other_member(self.found, candidate, data) or any(
             self.rivals.aside_may_be_meant(aside, candidate, data)
             and not same(self.appraise(aside).data, data)
             for aside in self.found.asides

@@ -53,7 +53,8 @@ class Judge:
         if has_repeated_key:
             reading.json = dump_exactly(load_exactly(text))
             reading.repairs.append(Repair("duplicate_key", position))
-        if impostor := guards.impostor(self.contract, data):
+        means_notation = self.believes or ("\\" in text and guards.CODED_NOTATION in text)
+        if impostor := guards.impostor(self.contract, data, means_notation=means_notation):
             reading.flaws = [impostor]
         else:
             self._validate(reading, position)

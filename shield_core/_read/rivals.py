@@ -113,6 +113,17 @@ class Rivals:
                 return True
         return False
 
+    def prose_holds_other_member(self, found: Scan, winner: Candidate, data: Any) -> bool:
+        """Whether one of the answer's fields is given another value outside the JSON, as `qty: 4`."""
+        records = [each for each in (data if isinstance(data, list) else [data]) if isinstance(each, dict)]
+        passages = (passage for _, passage in passages_around(self.text, found, winner))
+        members = [member for passage in passages for member in prose.loose_members(passage)]
+        given = {
+            key: {_bare(json.dumps(each.get(key), ensure_ascii=False)) for each in records}
+            for key in self.names.intersection(key for key, _ in members)
+        }
+        return any(key in given and given[key].isdisjoint(_spellings(value)) for key, value in members)
+
     def source(self, candidate: Candidate) -> str:
         return self.text[candidate.start : candidate.end]
 
@@ -141,3 +152,11 @@ def _is_template(source: str) -> bool:
 
 def _bare(scalar: str) -> str:
     return scalar[1:-1] if scalar[0] in QUOTES else scalar.lower()
+
+
+def _spellings(scalar: str) -> set[str]:
+    """12.50 is 12.5, and 12 may have been given as 12.0."""
+    bare = _bare(scalar)
+    if scalar[0] in "-0123456789":
+        return {bare, str(float(bare)), str(float(bare)).removesuffix(".0")}
+    return {bare}

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from shield_core._checks.guards import is_notation
+from shield_core._checks.guards import only_names_types
 from shield_core._extract.decode import dump_exactly, load_exactly, parse
 from shield_core._extract.doubts import doubts_in
 from shield_core._extract.grammar import cut_short
@@ -85,7 +85,8 @@ class Toolbox:
             return ReadCall(call, reading, reader, is_safe=False)
         if reading.kind:
             is_invalid = _is_invalid(reader, reading)
-            if is_invalid or not _only_names_types(reader, reading):
+            # In an answer, {"pattern": "string"} is copied from our instructions. A call was shown none.
+            if is_invalid or not only_names_types(reader.contract, reading.data):
                 # A misspelt optional key is no error to a validator, so the tool would run with the default.
                 return ReadCall(call, reading, reader, is_safe=tool.rejects_invalid and is_invalid)
             reading = replace(reading, kind=None, flaws=[])
@@ -132,13 +133,6 @@ def _copies_its_doubts(arguments: str, inputs: Sequence[str]) -> bool:
 
 def _is_invalid(reader: Reader, reading: Reading) -> bool:
     return bool(reader.contract.validate(reading.json or "", reading.data, strict=False, context=None).flaws)
-
-
-def _only_names_types(reader: Reader, reading: Reading) -> bool:
-    """In an answer, {"pattern": "string"} is copied from our instructions. A call was shown none."""
-    contract, arguments = reader.contract, reading.data
-    is_declared = arguments.keys() <= contract.names
-    return is_declared and all(is_notation(key, value, contract.shape) for key, value in arguments.items())
 
 
 def _converted(reader: Reader, reading: Reading) -> Reading:

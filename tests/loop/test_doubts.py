@@ -31,6 +31,7 @@ DOUBTS = {
         note("Köln"),
         note(r"\u004b\u0000\u006cn"),
     ),
+    "notation": (note("string", "string"), [r"\u0073"], note("Hi"), note(r"\u0073tring", "string")),
     "blanks": (note("___", "___"), ["Fill in", r"\u005f"], note("Hi"), note(r"\u005f__", "___")),
 }
 each_doubt = pytest.mark.parametrize("doubt", DOUBTS)
@@ -82,7 +83,7 @@ def test_a_model_that_could_spell_it_otherwise_is_not_believed(server, ask, doub
         ask(Note)
 
 
-@pytest.mark.parametrize("doubt", [name for name in DOUBTS if name != "blanks"])
+@pytest.mark.parametrize("doubt", [name for name in DOUBTS if name not in ("blanks", "notation")])
 def test_a_settled_spelling_survives_a_field_repair(server, ask, doubt):
     settled = DOUBTS[doubt][-1]
     server.script(settled.replace('"a"', "1"), '{"/tag": "a"}')

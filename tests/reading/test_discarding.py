@@ -24,6 +24,11 @@ BOTH = [BOLT, {"name": "nut"}]
         (f"{A}\nEigentlich:\n```python\nitem = {BAD}\n```", ITEM),
         (f"Exemplo: {A}. Resultado(final, {BAD}).", ITEM),
         (f"[{A}]\nEli: {B}", ITEMS),
+        (f'{A}\n修正: "qty": 40', ITEM),
+        (f"Beispiel:\n```json\n{A}\n```\nname: nut\nqty: 40", ITEM),
+        (f"```json\n{A}\n```\n```yaml\nqty: 40\n```", ITEM),
+        (f"Ejemplo: {A}. Mío: <name>nut</name><qty>40</qty>", ITEM),
+        ("[]\n- name: nut\n  qty: 40", ITEMS),
         (f"{A}\nFaktiskt:\nnull", {"anyOf": [ITEM, {"type": "null"}]}),
         ('Przykład: {"a": 1}. Wynik: {"b": "2"}.', dict[str, int]),
         ('Por ejemplo ["a"], pero aquí ["b", 2].', list[str]),
@@ -44,6 +49,8 @@ def test_a_different_attempt_is_a_rival(reply, schema):
     ("reply", "schema", "expected"),
     [
         (f'{A}\nSonst käme {{"fehler": 404}}.', ITEM, BOLT),
+        (f"{A}\n- name: le nom de la pièce\n- qty: 1 ou plus", ITEM, BOLT),
+        ('name: "bolt"\nqty: 4.0\nprice: 7\n{"name": "bolt", "qty": 4}', ITEM, BOLT | {"qty": 4}),
         (f"根据[1]和[2, 3]:{A}", ITEM, BOLT),
         (f'Forme : {{"name": "...", "qty": <entier>}}\n{A}', ITEM, BOLT),
         (f'{{"type": "object", "properties": {{"name": {{"type": "string"}}}}}}\n{A}', ITEM, BOLT),
@@ -135,6 +142,7 @@ def test_a_row_with_anything_else_in_it_is_no_list(reply):
         *(
             '{"a": 9//2\n}',
             '{"a": 9 // 2\n}',
+            *('{"a": 9 // n\n}', '{"a": 9 // len(rows) + 1\n}', '{"a": 9 // count,\n "b": 1}'),
             '{"a": 9 // (1 + 2),\n "b": 1}',
             '{"a": 5#3\n}',
             '{"a": #fff\n 1}',

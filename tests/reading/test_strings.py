@@ -266,8 +266,14 @@ def test_backticks(value, expected):
 def test_the_manuals_table_of_doubts():
     manual = (Path(__file__).parents[2] / "docs/reading.md").read_text("utf-8")
     rows = re.findall(r"^\| [^`|]+ \| `(.+)` \| `(.+)` \| `(.+)` \|$", manual, re.MULTILINE)
-    assert len(rows) == 4
+    assert len(rows) == 5
+    schema = {"properties": {"a": {}, "b": {}}}
     for doubtful, slip, meant in rows:
-        assert outcome(doubtful) == "syntax"
-        assert outcome(slip) == json.loads(slip)
-        assert outcome(meant) == json.loads(doubtful)
+        assert outcome(doubtful, schema) in ("syntax", "schema")
+        assert outcome(slip, schema) == json.loads(slip)
+        assert outcome(meant, schema) == json.loads(doubtful)
+
+
+@pytest.mark.parametrize("body", ['是"或"否', '赤"または"青', '甲"和"乙"和"丙', '예"또는"아니오'])
+def test_strings_that_a_conjunction_joins_are_not_one(body):
+    assert read(body) == "syntax"
