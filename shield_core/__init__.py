@@ -2,7 +2,6 @@
 
 from shield_core._api import format_instructions, validate_and_repair
 from shield_core._extract.partials import Partial
-from shield_core._loop.probe import ProbeReport
 from shield_core._moved import keep_former_names
 from shield_core._providers.advice import Advice, check_schema
 from shield_core._records.attempts import Attempt, Attempts
@@ -15,6 +14,7 @@ from shield_core._records.errors import (
 from shield_core._records.evidence import Evidence
 from shield_core._records.item import Item
 from shield_core._records.options import Options
+from shield_core._records.probe_report import ProbeReport
 from shield_core._records.usage import Usage
 from shield_core._records.verdict import Failure, FailureKind, Issue, Repair, Verdict
 from shield_core._schema.marks import Grounded

@@ -2,11 +2,13 @@
 
 import sys
 from importlib import import_module
+from types import ModuleType
+from typing import Any
 
 _NEW_NAMES = {
     "_attempts": "_records.attempts",
     "_bound": "_loop",
-    "_bound.probe": "_loop.probe",
+    "_bound.probe": "_records.probe_report",
     "_errors": "_records.errors",
     "_instruct": "_providers",
     "_instruct.advice": "_providers.advice",
@@ -19,6 +21,16 @@ _NEW_NAMES = {
 }
 
 
+class _Former(ModuleType):
+    """It imports the new module only when a pickle asks for a class."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        new = _NEW_NAMES[self.__name__.removeprefix("shield_core.")]
+        return getattr(import_module(f"shield_core.{new}"), name)
+
+
 def keep_former_names() -> None:
-    for former, new in _NEW_NAMES.items():
-        sys.modules[f"shield_core.{former}"] = import_module(f"shield_core.{new}")
+    for former in _NEW_NAMES:
+        sys.modules[f"shield_core.{former}"] = _Former(f"shield_core.{former}")

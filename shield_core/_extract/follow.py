@@ -9,25 +9,24 @@ from collections.abc import Iterator, Set
 from typing import Any, NamedTuple
 
 from shield_core._extract import grammar, markers, prose
-from shield_core._extract.grammar import BARE_KEY, BLANK, PYTHON_WORDS
+from shield_core._extract.grammar import BARE_KEY, BLANK, PYTHON_WORDS, pattern
 from shield_core._records.verdict import Path
 
-_LANDMARK = re.compile(
+_LANDMARK = pattern(
     rf"(?:(?P<opener>{markers.OPENER})|(?P<closer>{markers.CLOSER}))(?=.)|```(?P<language>\w*+)(?=[^`])"
     rf"|(?P<value>\{{(?={BLANK}*+(?:[\"'“/]|{BARE_KEY}\s*+:))|\[(?={BLANK}*+(?:[\"'“\[{{\d-]|true|false|null)))",
     re.IGNORECASE | re.DOTALL,
 )
-_TOKEN = re.compile(
+_TOKEN = pattern(
     rf"(?:{BLANK}|[,:，：]|(?://|\#).*+\n|/\*(?s:.*?)\*/)*+(?:([\[\]{{}}\"'“])|([\w.+$-]++)(?=[^\w.+$-]))?"
 )
 _ESCAPE = r"\\(?:u[dD][89abAB]..\\u....|u(?![dD][89abAB])....|[^u])"
 _STRING_RUN = {
-    opener: re.compile(rf"((?:[^{closer}\\]++|{_ESCAPE})*+)({closer})?")
-    for opener, closer in ('""', "''", "“”")
+    opener: pattern(rf"((?:[^{closer}\\]++|{_ESCAPE})*+)({closer})?") for opener, closer in ('""', "''", "“”")
 }
-_QUOTE_OR_ESCAPE = re.compile(r'"|\\.', re.DOTALL)
-_NEW_TURN = re.compile(rf"{markers.OTHERS_TURN}|{markers.OWN_TURN}", re.IGNORECASE)
-_SCALAR = re.compile(grammar.SCALAR)
+_QUOTE_OR_ESCAPE = pattern(r'"|\\.', re.DOTALL)
+_NEW_TURN = pattern(rf"{markers.OTHERS_TURN}|{markers.OWN_TURN}", re.IGNORECASE)
+_SCALAR = pattern(grammar.SCALAR)
 _LOOKBACK = 240  # Longer than any marker, so that one split between chunks is still found.
 _MAX_TOKEN = 2000
 

@@ -1,7 +1,6 @@
 """Finding out which routes a server really honours."""
 
 from collections.abc import Generator
-from dataclasses import dataclass
 from typing import get_args
 
 from shield_core._extract.decode import shorten
@@ -13,9 +12,9 @@ from shield_core._prompt.brief import Brief
 from shield_core._providers.rejections import rejection, rejects_system_role
 from shield_core._providers.wire import wire_schema
 from shield_core._read.reader import Reader
-from shield_core._records import html
 from shield_core._records.exchange import Reply
 from shield_core._records.options import Route, Settings
+from shield_core._records.probe_report import WORKS, ProbeReport
 from shield_core._records.verdict import FailureKind
 
 _SCHEMA = {
@@ -24,26 +23,6 @@ _SCHEMA = {
     "properties": {"count": {"type": "integer"}},
     "required": ["count"],
 }
-_WORKS = "works"
-
-
-@dataclass(frozen=True)
-class ProbeReport:
-    """What `probe` found. `findings` has "works" for each route that does, and the reason for each other."""
-
-    model: str
-    findings: dict[str, str]
-
-    @property
-    def working(self) -> list[str]:
-        """The routes that work, best first."""
-        return [route for route, finding in self.findings.items() if finding == _WORKS]
-
-    def __str__(self) -> str:
-        return "\n".join(f"{route:<10} {finding}" for route, finding in self.findings.items())
-
-    def _repr_html_(self) -> str:
-        return html.table(("route", self.model), self.findings.items())
 
 
 class Probe(Run[ProbeReport]):
@@ -83,4 +62,4 @@ def _finding(route: Route, reply: Reply, reader: Reader) -> str:
         "json_mode": reading.json is not None and not needed_repair,
         "text": True,
     }
-    return _WORKS if kept_promise[route] else "ignored"
+    return WORKS if kept_promise[route] else "ignored"
