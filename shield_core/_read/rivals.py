@@ -58,10 +58,12 @@ class Rivals:
 
     def is_attempt(self, candidate: Candidate) -> bool:
         """Whether a candidate that gave no value may still have been meant as the answer."""
+        return not self.only_describes_answer(candidate) and self.resembles_answer(candidate)
+
+    def only_describes_answer(self, candidate: Candidate) -> bool:
+        """Whether it is a form with nothing filled in, or the schema."""
         source = self.source(candidate)
-        if _is_template(source) or (_SCHEMA_ECHO.search(source) and "properties" not in self.names):
-            return False
-        return self.resembles_answer(candidate)
+        return _is_template(source) or (bool(_SCHEMA_ECHO.search(source)) and "properties" not in self.names)
 
     def resembles_answer(self, candidate: Candidate) -> bool:
         source, types = self.source(candidate), self.contract.types
@@ -116,7 +118,8 @@ class Rivals:
     def prose_holds_other_member(self, found: Scan, winner: Candidate, data: Any) -> bool:
         """Whether one of the answer's fields is given another value outside the JSON, as `qty: 4`."""
         records = [each for each in (data if isinstance(data, list) else [data]) if isinstance(each, dict)]
-        passages = (passage for _, passage in passages_around(self.text, found, winner))
+        forms = [each for each in found.candidates if each is not winner and self.only_describes_answer(each)]
+        passages = (passage for _, passage in passages_around(self.text, found, winner, *forms))
         members = [member for passage in passages for member in prose.loose_members(passage)]
         given = {
             key: {_bare(json.dumps(each.get(key), ensure_ascii=False)) for each in records}
@@ -128,10 +131,10 @@ class Rivals:
         return self.text[candidate.start : candidate.end]
 
 
-def passages_around(text: str, found: Scan, chosen: Candidate) -> Iterator[tuple[int, str]]:
-    """Each stretch of the reply that is neither the chosen candidate nor skipped, with its position."""
-    position = 0
-    for start, end in sorted([*found.covered, (chosen.start, chosen.end), (len(text), len(text))]):
+def passages_around(text: str, found: Scan, *known: Candidate) -> Iterator[tuple[int, str]]:
+    """Each stretch of the reply that is neither a known candidate nor skipped, with its position."""
+    position, spans = 0, [(each.start, each.end) for each in known]
+    for start, end in sorted([*found.covered, *spans, (len(text), len(text))]):
         if start > position:
             yield position, text[position:start]
         position = max(position, end)
