@@ -8,6 +8,8 @@ from typing import Any, Optional
 from llama_index.core.tools import BaseTool, FunctionTool
 from pydantic import BaseModel, create_model
 
+_STARRED = Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD
+
 
 def arguments_of(tool: BaseTool) -> type[BaseModel] | None:
     """With null allowed for `limit: int = None`, and other keys for `**filters`."""
@@ -18,7 +20,9 @@ def arguments_of(tool: BaseTool) -> type[BaseModel] | None:
         return schema
     nullable = tuple(name for name in fields if parameters[name].default is None)
     is_open = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values())
-    return _widened(schema, nullable, is_open) if nullable or is_open else schema
+    # Older releases of LlamaIndex make a required field of `*args` and of `**filters`.
+    starred = tuple(name for name in fields if parameters[name].kind in _STARRED)
+    return _widened(schema, nullable, starred, is_open) if nullable or starred or is_open else schema
 
 
 def _parameters(tool: BaseTool) -> Mapping[str, Parameter]:
@@ -26,8 +30,11 @@ def _parameters(tool: BaseTool) -> Mapping[str, Parameter]:
 
 
 @lru_cache(256)
-def _widened(schema: type[BaseModel], nullable: tuple[str, ...], is_open: bool) -> type[BaseModel]:
+def _widened(
+    schema: type[BaseModel], nullable: tuple[str, ...], starred: tuple[str, ...], is_open: bool
+) -> type[BaseModel]:
     given = schema.model_fields
     fields: Any = {name: (Optional[given[name].annotation], given[name]) for name in nullable}  # noqa: UP045
+    fields |= dict.fromkeys(starred, (Any, None))
     settings = {"extra": "allow"} if is_open else {}
     return create_model(schema.__name__, __base__=schema, __cls_kwargs__=settings, **fields)
