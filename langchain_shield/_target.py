@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 from langchain_core.globals import get_llm_cache
@@ -159,7 +160,7 @@ class Target:
     def model_for(self, request: Request, *, streaming: bool) -> Any:
         model, _ = self._on_route(request)
         provider = provider_of(model)
-        if not isinstance(model, BaseLanguageModel) or hasattr(model, "__del__"):  # A copy would close it.
+        if not isinstance(model, BaseLanguageModel):
             return model
         changes: dict[str, Any] = {"cache": False} if request.is_reask and _is_cached(model) else {}
         if request.limit and not (provider and provider.limit_kwarg):
@@ -175,7 +176,7 @@ class Target:
             is_unset = self.fields.get("stream_usage") is None
             if provider.hides_stream_usage and is_unset and request.wants_usage:
                 changes["stream_usage"] = True
-        return model.model_copy(update=changes) if changes else model
+        return _copy_with(model, changes) if changes else model
 
     def kwargs_for(self, request: Request) -> dict[str, Any]:
         kwargs = self.kwargs | (limits.with_limit(self.kwargs, request.limit) if request.limit else {})
@@ -214,6 +215,18 @@ def _declared_in(profile: dict[str, Any]) -> dict[Route, bool]:
 def _is_configurable(model: AnyRunnable) -> bool:
     """`init_chat_model` is in a package that need not be installed, so its class goes by name."""
     return isinstance(model, DynamicRunnable) or type(model).__name__ == "_ConfigurableModel"
+
+
+def _copy_with(model: BaseLanguageModel[Any], changes: dict[str, Any]) -> BaseLanguageModel[Any]:
+    copy = model.model_copy(update=changes)
+    if hasattr(model, "__del__"):  # It shares the model's connections, and must not close them as it goes.
+        object.__setattr__(copy, "__class__", _without_finalizer(model.__class__))
+    return copy
+
+
+@cache
+def _without_finalizer(cls: type) -> type:
+    return type(cls.__name__, (cls,), {"__module__": cls.__module__, "__del__": lambda _: None})
 
 
 def _is_cached(model: BaseLanguageModel[Any]) -> bool:

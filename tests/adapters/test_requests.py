@@ -1,5 +1,7 @@
 """What a call's requests hold, and what is made of replies that only some providers give."""
 
+import gc
+
 import pytest
 from langchain.chat_models import init_chat_model
 from langchain_core.caches import InMemoryCache
@@ -214,6 +216,20 @@ def test_cache_does_not_pin_a_failure(server, client, cache_settings, mode, bad)
         ask(model, mode=mode)
     server.script(GOOD)
     assert ask(model, mode=mode) == INVOICE
+
+
+def test_model_that_closes_itself_is_asked_again_and_stays_open(server):
+    closed = []
+
+    class Closing(type(connect("lc-openai", server))):
+        def __del__(self):
+            closed.append(self.max_tokens)
+
+    model = Closing(base_url=server.url, api_key="key", max_tokens=100, cache=InMemoryCache())
+    server.script(Say(CUT, "length"), GOOD)
+    assert ask(model) == INVOICE
+    gc.collect()
+    assert ([body.limits for body in server.sent], closed) == ([{100}, {200}], [])
 
 
 def test_cache_still_serves_a_good_reply(server, cache_settings):
