@@ -1,14 +1,24 @@
 """Every provider's real client, on every route, whole and streamed, sync and async."""
 
-from importlib.metadata import version
-
 import pytest
-from packaging.version import Version
 
 import langchain_shield
 import llamaindex_shield
 from shield_core import Partial, ShieldRefusalError, ShieldTruncationError
-from tests.support.clients import BAD, CLIENTS, CUT, GOOD, INVOICE, MODES, RUNNER, ask, connect, results, wrap
+from tests.support.clients import (
+    BAD,
+    CLIENTS,
+    CUT,
+    GOOD,
+    INVOICE,
+    MODES,
+    RUNNER,
+    ask,
+    connect,
+    is_older,
+    results,
+    wrap,
+)
 from tests.support.server import Reject, Say, answer, found
 
 every_client = pytest.mark.parametrize("client", CLIENTS)
@@ -87,9 +97,7 @@ def test_cut_reply_is_asked_again_with_twice_the_limit(server, client, route):
 def test_refusal_costs_one_call(server, client, route):
     model, flags_refusals = connect(client, server), not client.endswith("ollama")
     flag = "content_filter" if client.endswith(("groq", "mistral", "openrouter", "litellm")) else "refusal"
-    drops_streamed_refusals = client == "lc-openai" and Version(version("langchain-openai")) < Version(
-        "1.7.4"
-    )
+    drops_streamed_refusals = client == "lc-openai" and is_older("langchain-openai", "1.7.4")
     for mode in ("sync", "async") if drops_streamed_refusals else MODES:
         server.script(Say("I cannot do that.", flag if flags_refusals else "stop"))
         with pytest.raises(ShieldRefusalError) as caught:

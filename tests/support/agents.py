@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field
 
+import pytest
 from langchain.agents import create_agent
 from langchain_core.runnables import Runnable
 from llama_index.core.agent.workflow import AgentStream, FunctionAgent
 
 import langchain_shield
 import llamaindex_shield
-from tests.support.clients import RUNNER
+from tests.support.clients import RUNNER, is_older
 
 ASK = "Pay Acme 1,250."
 
@@ -54,6 +55,8 @@ class Bank:
         # One tool at a time, so that `ran` has the order of the calls.
         state, config = {"messages": [("user", ASK)]}, {"max_concurrency": 1}
         modes = ["messages", "values"]
+        if mode == "stream" and is_older("langgraph", "1.2"):
+            pytest.skip("This LangGraph gives its only thread to the stream, and hangs with any model.")
 
         async def collect():
             return [each async for each in agent.astream(state, config, stream_mode=modes)]

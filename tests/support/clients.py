@@ -3,10 +3,13 @@
 import asyncio
 import os
 from copy import deepcopy
+from importlib.metadata import version
 from importlib.util import find_spec
 from pkgutil import resolve_name
 
+import pytest
 from langchain_core.runnables import Runnable
+from packaging.version import Version
 from pydantic import BaseModel
 
 from langchain_shield import RunnableWithRepair
@@ -115,7 +118,17 @@ if find_spec(f"{_LI}.google_genai"):  # It needs an older SDK than LangChain's c
     )
 
 
+# Older releases break their own streams (docs/routes.md), and these need a newer langchain-core than we do.
+_SOUND_SINCE = {"lc-mistral": ("langchain-mistralai", "1.2.1"), "lc-litellm": ("langchain-litellm", "0.8")}
+
+
+def is_older(package, release):
+    return Version(version(package)) < Version(release)
+
+
 def connect(name, server, limit=100, **settings):
+    if name in _SOUND_SINCE and is_older(*_SOUND_SINCE[name]):
+        pytest.skip("This release of the client is not supported.")
     return CLIENTS[name](server.url, limit, **settings)
 
 
