@@ -20,7 +20,25 @@ def tallies(rows):
     for row in sorted(rows, key=lambda row: list(CONTENDERS).index(row["contender"])):
         counts = {row["outcome"]: 1, "tasks": 1} | {name: row.get(name, 0) for name in COUNTED}
         runs[row["tasks"], row["model"]][row["contender"]].update(counts)
-    return {key: runs[key] for key in sorted(runs, key=lambda key: (key[0] not in HALVES, key[1], key[0]))}
+    return {key: runs[key] for key in sorted(runs, key=lambda key: (not is_labelled(key[0]), key[1], key[0]))}
+
+
+def comparable(rows):
+    """Contenders that ran a sample of the tasks are shown apart, beside the others on that sample."""
+    ran = defaultdict(lambda: defaultdict(set))
+    for row in rows:
+        ran[row["tasks"], row["model"]][row["contender"]].add(row["task"])
+    for row in rows:
+        by_contender = ran[row["tasks"], row["model"]]
+        whole, sample = set.union(*by_contender.values()), set.intersection(*by_contender.values())
+        if by_contender[row["contender"]] == whole:
+            yield row
+        if sample != whole and row["task"] in sample:
+            yield row | {"tasks": f"{row['tasks']} sample"}
+
+
+def is_labelled(tasks):
+    return tasks.startswith(tuple(HALVES))
 
 
 def markdown(header, rows):
@@ -80,7 +98,7 @@ def draw(runs, path):
             bars = axes.barh(list(contenders), widths, left=left, color=colour, label=LABELS[outcome])
             axes.bar_label(bars, [width or "" for width in widths], label_type="center", fontsize=8)
             left = [sum(pair) for pair in zip(left, widths, strict=True)]
-        axes.set(title=f"{model}, {tasks} tasks")
+        axes.set(title=f"{model}, {tasks}")
         axes.invert_yaxis()
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(path, dpi=100)
@@ -91,17 +109,17 @@ def main():
     parser.add_argument("--log", type=Path, nargs="+", default=[LOG])
     parser.add_argument("--chart", type=Path, help="where to save the chart")
     args = parser.parse_args()
-    rows = [row for log in args.log for row in read_log(log)]
+    rows = list(comparable([row for log in args.log for row in read_log(log)]))
     runs = tallies(rows)
     for (tasks, model), contenders in runs.items():
-        table = labelled_table if tasks in HALVES else generated_table
-        print(f"**{model}, {tasks} tasks**\n\n{table(contenders)}\n")
+        table = labelled_table if is_labelled(tasks) else generated_table
+        print(f"**{model}, {tasks}**\n\n{table(contenders)}\n")
         own = [
             row
             for row in rows
             if (row["tasks"], row["model"], row["contender"]) == (tasks, model, "shield-auto")
         ]
-        if fields := [field for row in own for field in row.get("fields", ())]:
+        if tasks in HALVES and (fields := [field for row in own for field in row.get("fields", ())]):
             print(f"{evidence_table(fields)}\n")
     if args.chart:
         draw(runs, args.chart)

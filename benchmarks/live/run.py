@@ -70,7 +70,7 @@ def main():
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--tasks", choices=[*SETS, *HALVES], default="tuning")
     parser.add_argument("--labelled", type=Path, help="the file of tasks that people labelled")
-    parser.add_argument("--first", type=int, help="run only the first so many tasks")
+    parser.add_argument("--every", type=int, help="run only one task in so many")
     parser.add_argument(
         "--workers",
         type=int,
@@ -87,7 +87,7 @@ def main():
     done = {(row["model"], row["contender"], row["task"]) for row in read_log(args.log)}
     pending = defaultdict(list)
     for name in args.contenders:
-        for task in chosen[: args.first]:
+        for task in chosen[:: args.every]:
             if (args.model, name, task.id) not in done:
                 pending[name, task.schema].append(task)
     with (
