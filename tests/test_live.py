@@ -93,7 +93,8 @@ def test_grounding_stops_a_number_copied_from_the_example(client):
 @every_client
 def test_probe(client):
     report = (langchain_shield if client.startswith("lc") else llamaindex_shield).probe(connect(client))
-    assert "native" in report.working, report
+    # Ollama takes a format on Anthropic's protocol, and does nothing with it.
+    assert report.findings["native"] == ("ignored" if client == "lc-anthropic" else "works"), report
     assert report.findings["tool"].startswith(("works", "rejected")), report
 
 
