@@ -116,7 +116,6 @@ CONTENDERS = {
     "uncut": (False, ours),
     "going on": (True, lambda model, text: ours(model, text, split_calls=40)),
     "stock": (True, stock),
-    "stock, uncut": (False, stock),
 }
 
 
