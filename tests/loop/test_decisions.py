@@ -91,6 +91,12 @@ def test_split_that_cannot_finish_does_not_start():
     assert "split_calls=1" in str(step(Bill, CUT, model=model(), split_calls=1).outcome.error)
 
 
+def test_split_calls_are_bounded():
+    cuts = [said(f"[{number}, {number + 1}, {number + 2}", "length") for number in range(3)]
+    error = step(list[int], *cuts, model=model(), split_calls=2, max_repairs=0).outcome.error
+    assert "split_calls=2" in str(error)
+
+
 def test_higher_limit_comes_before_a_split():
     trace = step(
         Bill, CUT, CUT, VENDOR, TOTAL, model=model(limit_can_change=True), split_calls=2, max_repairs=1
