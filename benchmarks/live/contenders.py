@@ -129,6 +129,7 @@ CONTENDERS = {
     "shield-auto": shield,
     "shield-auto-grounded": functools.partial(shield, grounded=True),
     "shield-text": functools.partial(shield, route="text"),
+    "shield-text-no-example": functools.partial(shield, route="text", example=False),
     "shield-text-grounded": functools.partial(shield, route="text", grounded=True),
     "shield-json-mode": functools.partial(shield, route="json_mode"),
     "constrained": constrained,
