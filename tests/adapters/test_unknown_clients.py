@@ -44,7 +44,7 @@ def test_client_with_a_keyword_of_its_own(server, unheard_of):
             return self.bind(extra_body={"guided_json": schema}) | JsonOutputParser()
 
     server.script(GOOD)
-    record = ask(Guided(base_url=server.url, api_key="key"), include_raw=True)
+    record = ask(Guided(model="m", base_url=server.url, api_key="key"), include_raw=True)
     assert (record["parsed"], record["attempts"][0].route) == (INVOICE, "native")
     assert found(server.sent[0]["guided_json"], "required") == [["vendor", "total"]]
 
