@@ -102,7 +102,8 @@ def streaming(parser, size):
 
 def import_seconds(statement):
     code = f"import time; start = time.process_time(); {statement}; print(time.process_time() - start)"
-    return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7))
+    # -E ignores PYTHONDONTWRITEBYTECODE, under which every round would time the compiler.
+    return min(float(subprocess.check_output([sys.executable, "-E", "-c", code])) for _ in range(7))
 
 
 def ratios():
