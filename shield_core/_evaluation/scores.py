@@ -10,9 +10,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from shield_core._evaluation.matching import Match, Matcher
+from shield_core._evaluation.matching import Field, Match, Matcher
 from shield_core._evaluation.rows import Result, read_result
-from shield_core._evaluation.values import Field
 from shield_core._types import html
 from shield_core._types.paths import pointer
 
@@ -171,7 +170,7 @@ def evaluate(
     root = Field()
     values = _as_data(root, [each.value for each in batch], "results")
     labels = _as_data(root, labels, "expected")
-    trees = zip(map(root.read, values), map(root.read, labels), strict=True)
+    trees = zip(map(root.to_tree, values), map(root.to_tree, labels), strict=True)
     return _evaluation(batch, (Matcher(same).matches(*pair) for pair in trees), root)
 
 
@@ -187,7 +186,7 @@ def _as_data(root: Field, values: list[Any], name: str) -> list[Any]:
     data = []
     for index, value in enumerate(values):
         try:
-            data.append(root.learn(value))
+            data.append(root.to_data(value))
         except (TypeError, RecursionError) as error:
             cause = "it holds itself, or is nested too deeply" if isinstance(error, RecursionError) else error
             raise TypeError(
@@ -198,6 +197,7 @@ def _as_data(root: Field, values: list[Any], name: str) -> list[Any]:
 
 
 def _evaluation(batch: list[Result], matches: Iterable[Iterable[Match]], root: Field) -> Evaluation:
+    """Count the matches of each result."""
     by_path: dict[str, Counter[str]] = defaultdict(Counter)
     mistakes, scores, probabilities, exact = [], [], [], 0
     for index, (result, own_matches) in enumerate(zip(batch, matches, strict=True)):
