@@ -163,7 +163,7 @@ class ShieldExtractor(BaseExtractor):
         options = call_options(llm_kwargs, {})
 
         def transport_to(prompt: str) -> LLMTransport:
-            transport = replace(transport_for(self._llm, prompt), kwargs=llm_kwargs)
+            transport = transport_for(self._llm, prompt, llm_kwargs)
             transport.slots = slots
             return transport
 

@@ -7,6 +7,7 @@ import inspect
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice
@@ -19,6 +20,7 @@ from llama_index.core.program import FunctionCallingProgram
 from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.tools import BaseTool, FunctionTool, ToolMetadata
 from pydantic import BaseModel, create_model
+from workflows.errors import ContextStateError
 
 from shield_core._adapter import responses
 
@@ -205,8 +207,8 @@ class CallingAgent:
                 self.known_errors.append(result.tool_output.content)
 
     def publish(self, event: Any) -> None:
-        """Add an event to the agent's stream, which `predict_and_call` does not start."""
-        if self.variables["ctx"].is_running:
+        """Add an event to the agent's stream. There is none if `take_step` is called outside a workflow."""
+        with suppress(ContextStateError):
             self.variables["ctx"].write_event_to_stream(event)
 
 

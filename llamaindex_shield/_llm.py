@@ -280,14 +280,24 @@ class ShieldedLLM(FunctionCallingLLM):
     def _begin_for_parser(
         self, prompt: BasePromptTemplate, variables: Kwargs
     ) -> tuple[Run[Outcome], LLMTransport] | None:
-        if (schema := _schema_behind(prompt.output_parser, variables)) is None:
+        parser, choices = type(prompt.output_parser), variables.get("num_choices")
+        if parser not in (SelectionOutputParser, SubQuestionOutputParser):  # A subclass may expect anything.
             return None
+        spec = self._parser_specs(parser, choices if isinstance(choices, int) else None)
         transport = LLMTransport(self.llm, _internals.format_prompt(self.llm, prompt, variables))
+        return begin(spec, transport.describe()), transport
+
+    @cached_property
+    def _parser_specs(self) -> Callable[[type, int | None], OutputSpec]:
+        """Builds the spec for a stock parser and its number of choices, and keeps it."""
         # The stock prompt has asked for JSON, and the stock parser coerces.
-        options = (
-            {"retry_no_json": True, "strict": False} | passthrough_options(self.options) | {"route": "text"}
-        )
-        return begin(OutputSpec(schema, options), transport.describe()), transport
+        options = {
+            "retry_no_json": True,
+            "strict": False,
+            **passthrough_options(self.options),
+            "route": "text",
+        }
+        return lru_cache(32)(lambda parser, choices: OutputSpec(_schema_behind(parser, choices), options))
 
     @cached_property
     def _programs(self) -> Callable[[Any], ShieldProgram[Any]]:
@@ -340,16 +350,14 @@ class ShieldedLLM(FunctionCallingLLM):
         return StructuredLLM(llm=buffered, output_cls=output_cls, **kwargs)
 
 
-def _schema_behind(parser: object, variables: Kwargs) -> Any:
-    """Return what a stock selector or question generator expects. A parser's subclass may expect anything."""
-    if type(parser) is SubQuestionOutputParser:
+def _schema_behind(parser: type, choices: int | None) -> Any:
+    """Return what the parser of a stock selector or question generator expects."""
+    if parser is SubQuestionOutputParser:
         return SubQuestionList | list[SubQuestion]
-    if type(parser) is not SelectionOutputParser:
-        return None
     # Choices count from 1. The selector would take 0 for the last one.
     choice = {"type": "integer", "minimum": 1}
-    if isinstance(count := variables.get("num_choices"), int):
-        choice["maximum"] = count
+    if choices is not None:
+        choice["maximum"] = choices
     fields = {"choice": choice, "reason": {"type": "string"}}
     answer = {"type": "object", "properties": fields, "required": list(fields)}
     return {"title": "selection", "anyOf": [{"type": "array", "items": answer}, answer]}

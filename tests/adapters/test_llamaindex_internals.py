@@ -3,19 +3,23 @@
 import copy
 import inspect
 import pickle
+from typing import Annotated
 
 import pytest
 from llama_index.core import PromptTemplate
 from llama_index.core.agent.workflow import AgentWorkflow, FunctionAgent, ReActAgent
+from llama_index.core.agent.workflow.agent_context import SimpleAgentContext
 from llama_index.core.llms import MockLLM
 from llama_index.core.program.function_program import get_function_tool
 from llama_index.core.tools import FunctionTool, QueryEngineTool
 from llama_index.core.tools.calling import call_tool
 from llama_index.core.tools.types import BaseToolAsyncAdapter
+from llama_index.core.workflow import Context, Event
 
 from llamaindex_shield import _internals, shield
-from llamaindex_shield._providers import provider_of
+from llamaindex_shield._transport import provider_of
 from llamaindex_shield.testing import ScriptedLLM, tool_call
+from shield_core import Grounded
 from tests.support import clients
 from tests.support.agents import ASK, Bank
 from tests.support.clients import RUNNER
@@ -134,6 +138,24 @@ def test_calling_agent_is_found(kind, streaming):
     if kind is ReActAgent:
         assert {ASK, "No such bill."} <= {each.content for each in caller.react_history()}
     assert _internals.calling_agent(llm) is None
+
+
+def test_failed_calls_of_a_run_are_found():
+    def fail(name: Annotated[str, Grounded()]) -> str:
+        raise LookupError("No such bill.")
+
+    llm = shield(ScriptedLLM([tool_call({"name": "Acme"}, "fail"), "Done."], is_function_calling_model=True))
+
+    async def run():
+        await FunctionAgent(tools=[fail], llm=llm).run("Find Acme.")
+
+    RUNNER.run(run())
+    assert list(llm._tool_errors) == ["No such bill."]
+
+
+def test_event_is_dropped_where_an_agent_has_no_stream():
+    for ctx in (SimpleAgentContext(), Context(FunctionAgent(llm=MockLLM()))):
+        assert _internals.CallingAgent({"ctx": ctx}, gives_value=False).publish(Event()) is None
 
 
 def test_error_argument_stops_any_tool():

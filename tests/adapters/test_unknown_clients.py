@@ -4,7 +4,7 @@ import pytest
 from langchain_core.output_parsers import JsonOutputParser
 
 from langchain_shield import _model as langchain_table
-from llamaindex_shield import _providers as llamaindex_table
+from llamaindex_shield import _transport as llamaindex_table
 from tests.support.clients import BAD, CLIENTS, GOOD, INVOICE, ask, connect
 from tests.support.server import Reject, answer, found
 
