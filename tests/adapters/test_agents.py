@@ -13,7 +13,8 @@ from langchain_shield import (
 )
 from langchain_shield.testing import ScriptedChatModel, fenced, tool_call
 from tests.support import clients
-from tests.support.clients import BAD, GOOD, INVOICE, RUNNER, TRUNCATED, Invoice
+from tests.support.clients import BAD, GOOD, INVOICE, TRUNCATED, Invoice
+from tests.support.event_loop import run_async
 from tests.support.server import Say, answer
 
 INPUT = {"messages": [("user", "What did Acme bill?")]}
@@ -42,7 +43,7 @@ def test_real_tools_run_and_the_answer_is_repaired(server, client):
     for at, strategy in enumerate([Invoice, ToolStrategy(Invoice), ProviderStrategy(Invoice)], len(client)):
         graph = agent(model, [search], strategy)
         server.script(SEARCH, reply(TRUNCATED + "}", "length"), reply(BAD), reply(GOOD))
-        state = RUNNER.run(graph.ainvoke(INPUT)) if at % 2 else graph.invoke(INPUT)
+        state = run_async(graph.ainvoke(INPUT)) if at % 2 else graph.invoke(INPUT)
         assert state["structured_response"] == INVOICE
         receipt = (
             ["tool"] if server.routes[0] == "tool" else []

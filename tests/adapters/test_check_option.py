@@ -15,14 +15,8 @@ from shield_core import (
 )
 from tests.support import clients
 from tests.support.agents import Bank
-from tests.support.clients import (
-    GOOD,
-    INVOICE,
-    MODES,
-    PROMPT,
-    RUNNER,
-    Invoice,
-)
+from tests.support.clients import GOOD, INVOICE, MODES, PROMPT, Invoice
+from tests.support.event_loop import run_async
 
 UNKNOWN = GOOD.replace("Acme", "Akme {x}")
 scripted = pytest.mark.parametrize("scripted", [ScriptedChatModel, ScriptedLLM])
@@ -56,17 +50,17 @@ def test_parsers(package):
 
 def test_shielded_models():
     model = langchain_shield.shield(ScriptedChatModel([UNKNOWN, GOOD] * 2), check=aknown)
-    assert RUNNER.run(model.with_structured_output(Invoice).ainvoke(PROMPT)) == INVOICE
-    assert RUNNER.run(model.ainvoke(PROMPT, response_format=Invoice)).text == GOOD
+    assert run_async(model.with_structured_output(Invoice).ainvoke(PROMPT)) == INVOICE
+    assert run_async(model.ainvoke(PROMPT, response_format=Invoice)).text == GOOD
     llm = llamaindex_shield.shield(ScriptedLLM([UNKNOWN, GOOD]), check=aknown)
-    assert RUNNER.run(llm.astructured_predict(Invoice, PromptTemplate(PROMPT))) == INVOICE
+    assert run_async(llm.astructured_predict(Invoice, PromptTemplate(PROMPT))) == INVOICE
 
 
 def test_agent_checks_its_answer_and_not_its_tool_calls():
     model = ScriptedChatModel([tool_call({"amount": 5}, "pay"), UNKNOWN, GOOD])
     middleware = [langchain_shield.ShieldMiddleware(check=aknown)]
     agent = create_agent(model, Bank().tools, response_format=Invoice, middleware=middleware)
-    assert RUNNER.run(agent.ainvoke({"messages": [PROMPT]}))["structured_response"] == INVOICE
+    assert run_async(agent.ainvoke({"messages": [PROMPT]}))["structured_response"] == INVOICE
 
 
 @scripted

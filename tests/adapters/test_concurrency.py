@@ -11,10 +11,8 @@ from shield_core import (
     RepairStats,
 )
 from tests.support import clients
-from tests.support.clients import (
-    RUNNER,
-    Invoice,
-)
+from tests.support.clients import Invoice
+from tests.support.event_loop import run_async
 
 
 @pytest.mark.parametrize("scripted", [ScriptedChatModel, ScriptedLLM])
@@ -40,7 +38,7 @@ def test_concurrent_calls(scripted, concurrency):
         records = (
             list(pool.map(lambda text: clients.results(wrapper, "sync", text)[0], prompts))
             if in_threads
-            else RUNNER.run(all_at_once())
+            else run_async(all_at_once())
         )
     assert [record["parsed"] for record in records] == [None if v.total % 4 == 3 else v for v in values]
     assert [record["attempts"].usage.total_tokens for record in records] == [20 * len(plan) for plan in plans]

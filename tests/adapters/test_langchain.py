@@ -26,7 +26,8 @@ from langchain_shield import (
 )
 from langchain_shield.testing import ScriptedChatModel, cut, fenced, refused, tool_call
 from tests.support import clients
-from tests.support.clients import BAD, GOOD, INVOICE, MODES, RUNNER, TRUNCATED, Invoice, results
+from tests.support.clients import BAD, GOOD, INVOICE, MODES, TRUNCATED, Invoice, results
+from tests.support.event_loop import run_async
 from tests.support.server import Reject, Say, answer, found
 
 CLIENTS = [name for name in clients.CLIENTS if name.startswith("lc")]
@@ -125,7 +126,7 @@ def test_batch_keeps_good_results():
     extract = RunnableWithRepair(ScriptedChatModel(lambda messages: messages[1].text), Invoice)
     for outputs in (
         extract.batch([GOOD, "no"], return_exceptions=True),
-        RUNNER.run(extract.abatch([GOOD, "no"], return_exceptions=True)),
+        run_async(extract.abatch([GOOD, "no"], return_exceptions=True)),
     ):
         assert (outputs[0], type(outputs[1])) == (INVOICE, ShieldRefusalError)
 
@@ -148,7 +149,7 @@ def test_hidden_streaming_gives_the_same_result(server, client, route):
     async def events():
         return [event async for event in RunnableLambda(extract.ainvoke).astream_events("x")]
 
-    seen = RUNNER.run(events())
+    seen = run_async(events())
     record = seen[-1]["data"]["output"]
     assert (record["parsed"], record["attempts"].usage.total_tokens) == (INVOICE, 30)
     assert [each["name"] for each in seen if each["event"] == "on_custom_event"] == [

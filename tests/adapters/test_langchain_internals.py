@@ -1,7 +1,6 @@
 """Each private part of LangChain that the adapter leans on. A failure here names the one that has changed."""
 
 import json
-from contextvars import copy_context
 
 import pytest
 from langchain.agents import create_agent
@@ -18,7 +17,8 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 from langchain_shield import RunnableWithRepair, _internals, shield
 from langchain_shield.testing import ScriptedChatModel
-from tests.support.clients import RUNNER, connect
+from tests.support.clients import connect
+from tests.support.event_loop import run_async
 from tests.support.invoices import Invoice
 from tests.support.server import Say
 
@@ -104,7 +104,7 @@ def test_stream_is_one_run():
     step = RunnableLambda(str)
     with collect_runs() as collector:
         assert list(_internals.stream_as_run(step, "x", None, lambda config: (each for each in "a"))) == ["a"]
-        assert RUNNER.run(collect(), context=copy_context()) == ["a"]
+        assert run_async(collect()) == ["a"]
     assert [run.outputs for run in collector.traced_runs] == [{"output": "a"}] * 2
 
 

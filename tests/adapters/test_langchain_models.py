@@ -7,7 +7,8 @@ from langchain_openai import OpenAI
 from langchain_shield import RunnableWithRepair, ShieldRefusalError, ShieldTruncationError, shield
 from langchain_shield.testing import ScriptedChatModel, tool_call
 from tests.support import clients
-from tests.support.clients import BAD, GOOD, INVOICE, MODES, RUNNER, Invoice
+from tests.support.clients import BAD, GOOD, INVOICE, MODES, Invoice
+from tests.support.event_loop import run_async
 from tests.support.server import Say, answer
 
 
@@ -38,7 +39,7 @@ def test_hidden_streaming_does_not_close_an_unknown_models_arguments():
         return [event async for event in RunnableLambda(extract.ainvoke).astream_events("x")]
 
     with pytest.raises(ShieldTruncationError):
-        RUNNER.run(watch())
+        run_async(watch())
 
 
 def test_bound_model_reaches_its_fallback():

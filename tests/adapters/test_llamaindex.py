@@ -22,7 +22,8 @@ from llamaindex_shield import (
 from llamaindex_shield.testing import ScriptedLLM, fenced
 from shield_core import Partial, format_instructions
 from tests.support import clients
-from tests.support.clients import BAD, GOOD, INVOICE, MODES, RUNNER, TRUNCATED, Invoice
+from tests.support.clients import BAD, GOOD, INVOICE, MODES, TRUNCATED, Invoice
+from tests.support.event_loop import run_async
 from tests.support.server import Say
 
 PROMPT = PromptTemplate("Read: {text}")
@@ -122,10 +123,10 @@ def test_structured_predict_in_every_mode(server, llm):
 
     server.script(*[BAD, GOOD] * 4)
     assert shielded.structured_predict(Invoice, PROMPT, {"seed": 1}, text="x") == INVOICE
-    assert RUNNER.run(shielded.astructured_predict(Invoice, PROMPT, text="x")) == INVOICE
+    assert run_async(shielded.astructured_predict(Invoice, PROMPT, text="x")) == INVOICE
     for *snapshots, value in (
         shielded.stream_structured_predict(Invoice, PROMPT, text="x"),
-        RUNNER.run(streamed()),
+        run_async(streamed()),
     ):
         assert (value, {type(each) for each in snapshots}) == (INVOICE, {Partial})
     assert server.sent[1]["seed"] == 1
@@ -145,9 +146,7 @@ def test_query_engine(server, llm, response_mode):
         llm=shield(llm), output_cls=Invoice, response_mode=response_mode
     )
     server.script(BAD, GOOD)
-    assert (
-        engine.query("Who billed?").response == RUNNER.run(engine.aquery("Who billed?")).response == INVOICE
-    )
+    assert engine.query("Who billed?").response == run_async(engine.aquery("Who billed?")).response == INVOICE
     server.script(BAD)
     with pytest.raises(ShieldRepairError):
         engine.query("Who billed?")
@@ -204,7 +203,7 @@ def test_query_engine_does_not_swallow_a_misspelt_template():
     engine = SummaryIndex([TextNode(text="x")]).as_query_engine(
         llm=shield(ScriptedLLM([GOOD])), output_cls=Invoice, text_qa_template=PromptTemplate("{contxt}")
     )
-    for query in (engine.query, lambda text: RUNNER.run(engine.aquery(text))):
+    for query in (engine.query, lambda text: run_async(engine.aquery(text))):
         with pytest.raises(RuntimeError, match="'contxt' has no value"):
             query("x")
 

@@ -22,7 +22,7 @@ from llamaindex_shield.testing import ScriptedLLM, tool_call
 from shield_core import Grounded
 from tests.support import clients
 from tests.support.agents import ASK, Bank
-from tests.support.clients import RUNNER
+from tests.support.event_loop import run_async
 from tests.support.invoices import BAD, GOOD, INVOICE, Invoice
 from tests.support.server import Say
 
@@ -128,7 +128,7 @@ def test_calling_agent_is_found(kind, streaming):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_internals, "_MAX_DEPTH", 32)  # The script is called from deeper than we are.
-        RUNNER.run(run())
+        run_async(run())
     caller = callers[-1]
     assert (caller.agent.llm, caller.gives_value, [each.metadata.name for each in caller.tools]) == (
         llm,
@@ -170,11 +170,11 @@ def test_error_argument_stops_any_tool():
         return await tool.acall(**arguments)
 
     with pytest.raises(TypeError, match="self"):
-        RUNNER.run(call(**arguments))
+        run_async(call(**arguments))
     _internals.report_errors_through(tool)
     with pytest.raises(ValueError, match=r"Bad\."):
-        RUNNER.run(call(**arguments))
-    assert (RUNNER.run(call(amount=2)).content, bank.ran) == ("Paid.", [("pay", 2)])
+        run_async(call(**arguments))
+    assert (run_async(call(amount=2)).content, bank.ran) == ("Paid.", [("pay", 2)])
 
 
 # shield(llm) leans on Pydantic's and LlamaIndex's ways of setting, copying and pickling.

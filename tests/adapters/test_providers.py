@@ -11,7 +11,6 @@ from tests.support.clients import (
     GOOD,
     INVOICE,
     MODES,
-    RUNNER,
     TRUNCATED,
     ask,
     connect,
@@ -19,6 +18,7 @@ from tests.support.clients import (
     results,
     wrap,
 )
+from tests.support.event_loop import run_async
 from tests.support.server import Reject, Say, answer, found
 
 ROUTES = ("native", "tool", "json_mode", "text")
@@ -230,4 +230,4 @@ def test_probe(server, client):
     assert report.findings["native"] == "ignored"
     assert "no tools here" in report.findings["tool"]
     assert report.working == server.routes[2:]
-    assert RUNNER.run(adapter.aprobe(model)).working == report.working
+    assert run_async(adapter.aprobe(model)).working == report.working

@@ -11,10 +11,8 @@ from langchain_core.runnables import Runnable
 
 from langchain_shield.testing import ScriptedChatModel
 from tests.support import clients
-from tests.support.clients import (
-    RUNNER,
-    wrap,
-)
+from tests.support.clients import wrap
+from tests.support.event_loop import run_async
 from tests.support.server import Say
 
 ENDLESS = Say('{"vendor": "' + "x" * 200, endless=True)
@@ -62,7 +60,7 @@ def test_abandoning_an_async_stream_closes_it(server, any_model, how):
                     [item async for item in stream]
         return await asyncio.to_thread(server.hung_up.wait, 2)
 
-    assert RUNNER.run(give_up())
+    assert run_async(give_up())
 
 
 @pytest.mark.parametrize("mode", ["stream", "astream"])
@@ -81,7 +79,7 @@ def test_abandoning_leaves_the_applications_generator_open(mode):
             await anext(stream)
 
     if mode == "astream":
-        RUNNER.run(give_up())
+        run_async(give_up())
     else:
         with closing(wrapper.stream("go")) as stream:
             next(stream)

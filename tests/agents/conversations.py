@@ -24,14 +24,14 @@ def way_to_run(client, seed):
 
 
 class Office(Bank):
+    def write_file(self, path: str, content: str) -> str:
+        """Write a file."""
+        self.ran.append(("write_file", path, content))
+        return f"Wrote {len(content)} characters."
+
     @property
     def tools(self):
-        def write_file(path: str, content: str) -> str:
-            """Write a file."""
-            self.ran.append(("write_file", path, content))
-            return f"Wrote {len(content)} characters."
-
-        return [*super().tools, write_file]
+        return [*super().tools, self.write_file]
 
 
 @dataclass

@@ -28,7 +28,8 @@ from tests.agents.test_langchain_history import (
 )
 from tests.support import wire
 from tests.support.agents import ASK, Bank, start_agent
-from tests.support.clients import RUNNER, connect, results
+from tests.support.clients import connect, results
+from tests.support.event_loop import run_async
 from tests.support.invoices import GOOD, INVOICE, MODES, Invoice
 from tests.support.server import FOLLOW_UP, Say, answer
 
@@ -354,7 +355,7 @@ def shown(agent, is_async):
         return [each async for each in agent.astream(STATE, **how)]
 
     texts, signals = {}, 0
-    for kind, item in RUNNER.run(collect()) if is_async else agent.stream(STATE, **how):
+    for kind, item in run_async(collect()) if is_async else agent.stream(STATE, **how):
         if kind == "messages" and item[0].type != "tool":
             texts[item[0].id] = texts.get(item[0].id, "") + item[0].text
         elif kind == "custom" and item["type"] == "shield.text_replaced":

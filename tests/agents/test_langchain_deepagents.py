@@ -15,7 +15,8 @@ from pydantic import AnyUrl
 from langchain_shield import ShieldMiddleware, shield
 from tests.agents.test_langchain_history import DONE, PAID, lots, pay, truncated
 from tests.support.agents import ASK, Bank
-from tests.support.clients import RUNNER, connect
+from tests.support.clients import connect
+from tests.support.event_loop import run_async
 from tests.support.server import Say, found
 
 STATE = {"messages": [("user", ASK)]}
@@ -53,7 +54,7 @@ def run_with_mcp(build):
             *_, state = [item async for _, kind, item in items if kind == "values"]
         return ran, state
 
-    return RUNNER.run(run())
+    return run_async(run())
 
 
 @pytest.mark.filterwarnings("error:ShieldMiddleware")

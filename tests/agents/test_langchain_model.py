@@ -16,7 +16,8 @@ from langchain_shield import shield
 from langchain_shield.testing import ScriptedChatModel, tool_call
 from tests.agents.test_langchain_history import DONE, PAID, lots, pay
 from tests.support.agents import ASK, Bank, start_agent
-from tests.support.clients import RUNNER, connect
+from tests.support.clients import connect
+from tests.support.event_loop import run_async
 from tests.support.invoices import BAD, GOOD, INVOICE, MODES, Invoice
 from tests.support.server import Body, found
 
@@ -70,7 +71,7 @@ def test_generate_does_not_give_one_models_cached_reply_to_another(server):
         for name in ("small", "large", "small"):
             model = shield(connect("lc-openai", server, model=name))
             assert model.generate([[HumanMessage("Hi")]]).generations[0][0].text == name
-            assert RUNNER.run(model.agenerate([[HumanMessage("Hi")]])).generations[0][0].text == name
+            assert run_async(model.agenerate([[HumanMessage("Hi")]])).generations[0][0].text == name
     finally:
         set_llm_cache(None)
     assert len(server.sent) == 2
@@ -124,7 +125,7 @@ def test_agents_step_adds_no_run_to_the_trace(server):
         return [each["name"] async for each in events if each["event"].endswith("_start")]
 
     model = connect("lc-openai", server)
-    assert RUNNER.run(names(shield(model))) == RUNNER.run(names(model))
+    assert run_async(names(shield(model))) == run_async(names(model))
 
 
 @pytest.mark.parametrize("host", ["middleware", "model"])

@@ -21,7 +21,7 @@ from llamaindex_shield.testing import ScriptedLLM, tool_call
 from shield_core import Grounded
 from tests.support import clients, invoices, wire
 from tests.support.agents import ASK, Bank, start_agent
-from tests.support.clients import RUNNER
+from tests.support.event_loop import run_async
 from tests.support.invoices import INVOICE, MODES, Invoice
 from tests.support.server import FOLLOW_UP, Reject, Say, answer, found
 
@@ -51,7 +51,7 @@ def events_of(agent, text=ASK):
         await handler
         return events
 
-    return RUNNER.run(collect())
+    return run_async(collect())
 
 
 def respond(llm, mode, tools, messages, **kwargs):
@@ -63,9 +63,9 @@ def respond(llm, mode, tools, messages, **kwargs):
 
     return {
         "sync": lambda: llm.chat_with_tools(**arguments),
-        "async": lambda: RUNNER.run(llm.achat_with_tools(**arguments)),
+        "async": lambda: run_async(llm.achat_with_tools(**arguments)),
         "stream": lambda: list(llm.stream_chat_with_tools(**arguments))[-1],
-        "astream": lambda: RUNNER.run(last()),
+        "astream": lambda: run_async(last()),
     }[mode]()
 
 
@@ -386,7 +386,7 @@ def test_safety_option_applies_to_an_agents_structured_answer(in_workflow):
     async def run():
         return await (AgentWorkflow([agent], output_cls=Invoice) if in_workflow else agent).run(ASK)
 
-    assert (RUNNER.run(run()).structured_response, bank.ran) == (INVOICE.model_dump(), PAID)
+    assert (run_async(run()).structured_response, bank.ran) == (INVOICE.model_dump(), PAID)
 
 
 class Messages:

@@ -13,7 +13,7 @@ from llamaindex_shield.testing import ScriptedLLM
 from shield_core import Grounded
 from tests.support import clients
 from tests.support.agents import ASK, Bank
-from tests.support.clients import RUNNER
+from tests.support.event_loop import run_async
 from tests.support.server import Say
 
 
@@ -39,7 +39,7 @@ def run(request, server):
         async def ask():
             return str(await agent.run(ASK))
 
-        assert RUNNER.run(ask()) == "Done."
+        assert run_async(ask()) == "Done."
         return bank.ran
 
     return run

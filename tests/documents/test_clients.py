@@ -17,6 +17,7 @@ from langchain_shield.testing import ScriptedChatModel
 from shield_core import RepairStats, ShieldRefusalError, to_row
 from tests.documents.stock import ROWS, STOCK, TEXT, Row, Stock, stock_in
 from tests.support import clients
+from tests.support.event_loop import run_async
 from tests.support.server import Reject, answer
 
 
@@ -34,7 +35,7 @@ def extract(extractor, document=TEXT, mode="sync"):
         return clients.results(extractor, mode, document)[-1]
     if mode == "sync":
         return extractor.extract_document(document)
-    return clients.RUNNER.run(extractor.aextract_document(document))
+    return run_async(extractor.aextract_document(document))
 
 
 @pytest.mark.parametrize("mode", clients.MODES)
@@ -110,7 +111,7 @@ def test_langchain_keeps_to_max_concurrency(server, call):
     server.script(meeting := Meeting(3))
     method = getattr(extractor(clients.connect("lc-openai", server)), call)
     result = method([TEXT, TEXT] if "batch" in call else TEXT, {"max_concurrency": 3})
-    result = clients.RUNNER.run(result) if call.startswith("a") else result
+    result = run_async(result) if call.startswith("a") else result
     assert result in (STOCK, [STOCK, STOCK]) and meeting.most == 3
 
 
@@ -119,7 +120,7 @@ def test_llamaindex_keeps_to_num_workers(server, mode):
     server.script(meeting := Meeting(3))
     extract_with = extractor(clients.connect("li-openai-like", server), num_workers=3)
     if mode == "nodes":
-        clients.RUNNER.run(extract_with.aextract([TextNode(text=TEXT), TextNode(text=TEXT)]))
+        run_async(extract_with.aextract([TextNode(text=TEXT), TextNode(text=TEXT)]))
     else:
         extract(extract_with, mode=mode)
     assert meeting.most == 3

@@ -12,6 +12,7 @@ from llamaindex_shield import ShieldExtractor
 from tests.documents.stock import ROWS, TEXT, Row, Stock
 from tests.documents.test_clients import reads
 from tests.support import clients
+from tests.support.event_loop import run_async
 from tests.support.server import Reject
 
 
@@ -22,7 +23,7 @@ def llm(server):
 
 def metadata(extractor, *texts, cache=None):
     pipeline = IngestionPipeline(transformations=[extractor], cache=cache)
-    nodes = clients.RUNNER.run(pipeline.arun(nodes=[TextNode(text=text) for text in texts]))
+    nodes = run_async(pipeline.arun(nodes=[TextNode(text=text) for text in texts]))
     return [node.metadata for node in nodes]
 
 

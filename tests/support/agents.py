@@ -12,7 +12,8 @@ from llama_index.core.memory import ChatMemoryBuffer
 
 import langchain_shield
 import llamaindex_shield
-from tests.support.clients import RUNNER, is_older
+from tests.support.clients import is_older
+from tests.support.event_loop import run_async
 from tests.support.server import FOLLOW_UP
 
 ASK = "Pay Acme 1,250."
@@ -49,7 +50,7 @@ class _LangChainAgent:
         async def collect():
             return [each async for each in self.graph.astream(*request, **how)]
 
-        items = RUNNER.run(collect()) if self.mode[0] == "a" else list(self.graph.stream(*request, **how))
+        items = run_async(collect()) if self.mode[0] == "a" else list(self.graph.stream(*request, **how))
         chunks = [item[0] for kind, item in items if kind == "messages"]
         streamed = [each.text for each in chunks if each.type != "tool" and each.text]
         *_, state = (item for kind, item in items if kind == "values")
@@ -63,7 +64,7 @@ class _LlamaIndexAgent:
         self.messages = []
 
     def ask(self, text):
-        return RUNNER.run(self._ask(text))
+        return run_async(self._ask(text))
 
     async def _ask(self, text):
         history = [ChatMessage.model_validate(each.model_dump()) for each in self.messages]
@@ -92,24 +93,24 @@ class Bank:
     streamed: list = field(default_factory=list)  # The pieces of the model's text, as they arrived.
     answer: str | None = None
 
+    def pay(self, amount: int) -> str:
+        """Pay the bill."""
+        self.ran.append(("pay", amount))
+        return "Paid."
+
+    def notify(self, to: str = "all", lines: list[str] = []) -> str:  # noqa: B006
+        """Send a note."""
+        self.ran.append(("notify", to, lines))
+        return "Sent."
+
+    def balance(self) -> str:
+        """Look up the balance."""
+        self.ran.append(("balance",))
+        return "9000"
+
     @property
     def tools(self):
-        def pay(amount: int) -> str:
-            """Pay the bill."""
-            self.ran.append(("pay", amount))
-            return "Paid."
-
-        def notify(to: str = "all", lines: list[str] = []) -> str:  # noqa: B006
-            """Send a note."""
-            self.ran.append(("notify", to, lines))
-            return "Sent."
-
-        def balance() -> str:
-            """Look up the balance."""
-            self.ran.append(("balance",))
-            return "9000"
-
-        return [pay, notify, balance]
+        return [self.pay, self.notify, self.balance]
 
     def run(self, model, mode="sync", host="model", **options):
         """Run an agent, and then one more turn, so that the server checks every message that was handed on.

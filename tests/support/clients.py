@@ -1,6 +1,5 @@
 """The real clients, pointed at a loopback server, and one way to call either framework."""
 
-import asyncio
 import os
 from copy import deepcopy
 from functools import cache
@@ -15,6 +14,7 @@ from packaging.version import Version
 
 from langchain_shield import RunnableWithRepair
 from llamaindex_shield import ShieldProgram
+from tests.support.event_loop import run_async
 from tests.support.invoices import BAD, GOOD, INVOICE, MODES, PROMPT, TRUNCATED, Invoice  # noqa: F401
 
 # Unless told not to, LiteLLM fetches these files as it is imported, and reads a .env file.
@@ -178,14 +178,9 @@ def results(wrapper, mode="sync", prompt=PROMPT):
             )
         ]
 
-    return RUNNER.run(collect())
+    return run_async(collect())
 
 
 def ask(model, schema=Invoice, mode="sync", prompt=PROMPT, **options):
     (result,) = results(wrap(model, schema, **options), mode, prompt)
     return result
-
-
-RUNNER = asyncio.Runner(
-    loop_factory=asyncio.new_event_loop
-)  # One loop: async clients keep connections in it.

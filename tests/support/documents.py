@@ -1,10 +1,10 @@
 """Runs the extractor's core against a scripted model, with no server and no framework."""
 
-import asyncio
 import json
 from dataclasses import dataclass, field
 
 from shield_core._adapter import DocumentSpec, OutputSpec, Sender, drivers
+from tests.support.event_loop import run_async
 from tests.support.fake_model import FakeModel
 from tests.support.stepping import model
 
@@ -55,8 +55,7 @@ def read(schema, document, answer, chunk_size="auto", *, mode="sync", concurrenc
     )
     prompt, call = DocumentSpec(output, INSTRUCTION, chunk_size, False).begin(document, info, {}, sender)
     if mode == "async":
-        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-            reading.outcome = runner.run(drivers.arun(call, transport(prompt)))
+        reading.outcome = run_async(drivers.arun(call, transport(prompt)))
     else:
         *reading.previews, reading.outcome = drivers.stream(
             call, transport(prompt), streaming=mode == "stream"

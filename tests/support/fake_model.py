@@ -1,9 +1,9 @@
 """A scripted transport under the real drivers: no server and no framework."""
 
-import asyncio
 from dataclasses import replace
 
 from shield_core._adapter import Delta, OutputSpec, ToolCall, begin, drivers
+from tests.support.event_loop import run_async
 from tests.support.invoices import PROMPT, Invoice
 from tests.support.stepping import as_messages, model, said
 
@@ -69,8 +69,7 @@ class FakeModel:
                 return [await drivers.arun(run, self)]
             return [each async for each in drivers.astream(run, self)]
 
-        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-            return runner.run(collect())
+        return run_async(collect())
 
     def begin(self, schema=Invoice, **options):
         return begin(OutputSpec(schema, {"route": "text", **options}), self.info, as_messages([PROMPT]))

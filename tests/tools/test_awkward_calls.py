@@ -11,6 +11,7 @@ from llama_index.core.workflow import Context
 from llamaindex_shield import ShieldRepairError, shield
 from tests.support import agents, clients
 from tests.support.agents import ASK, Bank
+from tests.support.event_loop import run_async
 from tests.support.server import Body, Reject, found
 from tests.tools import test_calls
 from tests.tools.test_calls import DONE, GOOD, LOTS, PAID, TRUNCATED, call, on_two_hosts
@@ -150,4 +151,4 @@ def test_handoff_and_a_tool_with_a_context(server, streaming):
 
     handoff = '{"to_agent": "till", "reason": "A bill."}'
     server.script(call(("handoff", handoff[:16])), call(("handoff", handoff)), TRUNCATED, LOTS, GOOD, DONE)
-    assert (clients.RUNNER.run(work()), paid) == (DONE, [1250])
+    assert (run_async(work()), paid) == (DONE, [1250])

@@ -16,7 +16,8 @@ from llamaindex_shield import ShieldRepairError, shield
 from llamaindex_shield.testing import ScriptedLLM, tool_call
 from tests.support import clients
 from tests.support.agents import ASK, Bank
-from tests.support.clients import BAD, GOOD, INVOICE, RUNNER, TRUNCATED, Invoice
+from tests.support.clients import BAD, GOOD, INVOICE, TRUNCATED, Invoice
+from tests.support.event_loop import run_async
 from tests.support.server import Say, answer
 from tests.tools import test_calls
 
@@ -95,7 +96,7 @@ def test_llm_selectors(is_chat_model, selector, bad):
     inner = ScriptedLLM([bad, good, bad, '{"choice": "2", "reason": "x"}'], is_chat_model=is_chat_model)
     chooser = selector.from_defaults(llm=shield(inner, grounded=True))
     assert chooser.select(CHOICES, "Who wrote?").selections[0].reason == "See ```json"
-    assert RUNNER.run(chooser.aselect(CHOICES, "Who wrote?")).inds == [1]
+    assert run_async(chooser.aselect(CHOICES, "Who wrote?")).inds == [1]
 
 
 def test_selector_sends_the_stock_request(server, llm):
