@@ -27,7 +27,7 @@ from shield_core._split.sizing import smaller_chunks
 from shield_core._types.messages import History, Message
 from shield_core._types.options import text_of
 from shield_core._types.usage import Usage
-from shield_core._validate.lists import lists_within
+from shield_core._validate.derived import lists_within
 
 ChunkSize = int | Literal["auto"] | None
 

@@ -16,7 +16,7 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from shield_core._schema.index import SchemaIndex, items_of, types_in, unions_of
-from shield_core._schema.json_types import json_type
+from shield_core._schema.values import json_type
 from shield_core._types.errors import AbortedCall, ShieldError
 from shield_core._types.paths import Path, pointer
 from shield_core._types.results import Evidence, Verdict

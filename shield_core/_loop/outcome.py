@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from shield_core._evidence.gather import evidence_for
+from shield_core._evidence.evidence import evidence_for
 from shield_core._loop.call import Call
 from shield_core._loop.drivers import Flow
 from shield_core._loop.targets import AttemptResult

@@ -20,7 +20,7 @@ from shield_core._types.issues import RawIssue
 from shield_core._types.options import Route, Settings, settings_from
 from shield_core._types.paths import pointer
 from shield_core._types.results import Failure, Issue
-from shield_core._validate.schemas import validator_for
+from shield_core._validate import validator_for
 from shield_core._validate.validator import Validator
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from shield_core._read.reader import read_text
 from shield_core._types.messages import Delta, Finish
 from shield_core._types.paths import Path, items_at, outermost_lists, pointer, with_parents
 from shield_core._types.results import Item
-from shield_core._validate.lists import has_list_at, list_validator
+from shield_core._validate.derived import has_list_at, list_validator
 
 _MAY_OPEN_ANSWER = re.compile(r"[\[{`]")
 

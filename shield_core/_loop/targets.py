@@ -18,7 +18,7 @@ from shield_core._types.options import Route
 from shield_core._types.origin import Merged, Origin, Written
 from shield_core._types.paths import Path
 from shield_core._types.results import FailureKind
-from shield_core._validate.schemas import validator_for
+from shield_core._validate import validator_for
 from shield_core._validate.validator import Validator
 
 Allowance = Literal["max_repairs", "split_calls"]  # The option that pays for a further request.

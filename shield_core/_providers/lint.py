@@ -8,7 +8,7 @@ from shield_core._providers.schemas import OPENAI, beyond_strict_mode, is_open, 
 from shield_core._schema.annotations import OWN_KEYWORDS, is_grounded_node
 from shield_core._schema.index import Node, SchemaIndex, listed, options_of, types_in
 from shield_core._types.paths import Path, pointer
-from shield_core._validate.schemas import validator_for
+from shield_core._validate import validator_for
 from shield_core._validate.validator import Validator
 
 _MAX_DEPTH = 4

@@ -19,7 +19,7 @@ from shield_core._schema.index import (
     options_of,
     types_in,
 )
-from shield_core._schema.json_types import has_type, json_type
+from shield_core._schema.values import has_type, json_type
 from shield_core._validate.validator import Validator
 
 _STRICT_KEYWORDS = {

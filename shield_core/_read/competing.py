@@ -13,8 +13,8 @@ from shield_core._parse import prose
 from shield_core._parse.grammar import ELLIPSIS, QUOTES, pattern
 from shield_core._parse.scanner import Candidate, Scan
 from shield_core._schema.index import keys_in
-from shield_core._schema.json_types import has_type
 from shield_core._schema.similarity import is_near, normalize_key
+from shield_core._schema.values import has_type
 from shield_core._validate.validator import Validator
 
 _KEY = pattern(

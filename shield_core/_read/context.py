@@ -6,7 +6,7 @@ from typing import Any
 from shield_core._grounding.source import Source, ungrounded
 from shield_core._parse.decode import NotJson, decode, dump_exactly, load_exactly, parse
 from shield_core._parse.valid_strings import read_strings
-from shield_core._schema.json_types import has_type
+from shield_core._schema.values import has_type
 from shield_core._types.issues import ParseError, RawIssue, Suspicion
 from shield_core._types.origin import Origin
 from shield_core._types.results import FailureKind, Repair

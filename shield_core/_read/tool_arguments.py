@@ -13,12 +13,12 @@ from shield_core._parse.grammar import truncated
 from shield_core._read.context import ParseResult, ValidationContext
 from shield_core._read.reader import read_text, unfinished
 from shield_core._schema.index import Node, required_in, types_in
-from shield_core._schema.json_types import has_type
+from shield_core._schema.values import has_type
 from shield_core._types.issues import ParseError, Suspicion
 from shield_core._types.messages import Finish, ToolCall
 from shield_core._types.paths import Path, children, is_within, pointer, replaced, value_at
 from shield_core._types.results import FailureKind, Repair
-from shield_core._validate.schemas import validator_for
+from shield_core._validate import validator_for
 from shield_core._validate.validator import Validator
 
 _SCALARS = {"integer": int, "number": float, "boolean": bool}

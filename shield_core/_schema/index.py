@@ -5,8 +5,7 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urldefrag, urljoin
 
-from shield_core._schema.json_types import json_type
-from shield_core._schema.unions import Choices, UnionBranch, best_matches
+from shield_core._schema.values import Choices, UnionBranch, best_matches, json_type
 from shield_core._types.paths import Path
 
 Node = dict[str, Any]

@@ -10,7 +10,7 @@ from typing import Any
 
 from shield_core._schema.annotations import FIELD_PATHS
 from shield_core._schema.index import ALIASES, Node, SchemaIndex, items_of, keys_in, names_keys
-from shield_core._schema.unions import UnionBranch
+from shield_core._schema.values import UnionBranch
 from shield_core._types.paths import Path
 
 

@@ -26,8 +26,7 @@ from shield_core._types.issues import RawIssue
 from shield_core._types.messages import Finish, Reply
 from shield_core._types.paths import Path, overlap
 from shield_core._types.results import FailureKind, Repair
-from shield_core._validate.chunks import chunk_validator
-from shield_core._validate.lists import declared_at, lists_within
+from shield_core._validate.derived import chunk_validator, declared_at, lists_within
 
 _FAILURES_TO_GIVE_UP = 8
 _PART = (

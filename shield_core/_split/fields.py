@@ -26,7 +26,7 @@ from shield_core._types.messages import Finish, Turn
 from shield_core._types.origin import Origin
 from shield_core._types.paths import Path, is_within, items_at
 from shield_core._types.results import FailureKind
-from shield_core._validate.lists import fields_at
+from shield_core._validate.derived import fields_at
 
 _SHORTER = "The reply leaves out items of a list that is too long for one reply."
 

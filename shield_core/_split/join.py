@@ -15,7 +15,7 @@ from shield_core._schema.index import Node, SchemaIndex, declares_open_keys, req
 from shield_core._split.findings import Finding, filled_values
 from shield_core._types.origin import FromChunk, Merged, Origin
 from shield_core._types.paths import Path, outermost_lists, scalars
-from shield_core._validate.chunks import field_names, is_only, is_plain_list, is_plain_object
+from shield_core._validate.derived import field_names, is_only, is_plain_list, is_plain_object
 
 _ABSENT: Any = object()
 _LONGEST_TO_REWRITE = 8000  # Characters. A model that copies more than this is apt to drop some.

@@ -38,7 +38,7 @@ from shield_core._types.messages import Finish, Turn
 from shield_core._types.origin import Merged, Origin, Written
 from shield_core._types.paths import Path, holding, is_within, items_at, replaced, value_at
 from shield_core._types.results import FailureKind
-from shield_core._validate.lists import fields_at, has_list_at, list_validator, lists_within
+from shield_core._validate.derived import fields_at, has_list_at, list_validator, lists_within
 
 
 def truncated_list(call: Call, truncated: AttemptResult, asked: list[Path]) -> Path | None:

@@ -19,8 +19,8 @@ from shield_core._types.issues import RawIssue
 from shield_core._types.messages import Finish, Reply
 from shield_core._types.paths import Path, is_within, overlap, pointer, value_at
 from shield_core._types.results import FailureKind, Span
-from shield_core._validate.lists import SchemaCopier, declared_at, labels_of
-from shield_core._validate.schemas import validator_for
+from shield_core._validate import validator_for
+from shield_core._validate.derived import SchemaCopier, declared_at, labels_of
 from shield_core._validate.validator import Validator
 
 _OPENING = (

@@ -12,7 +12,7 @@ import jsonschema_rs
 from shield_core._parse.decode import dump_exactly
 from shield_core._schema.annotations import move_enums_inward
 from shield_core._schema.index import Location, Node, SchemaIndex, is_union, listed, types_in, unions_of
-from shield_core._schema.json_types import has_type, is_quoted_scalar
+from shield_core._schema.values import has_type, is_quoted_scalar
 from shield_core._types.issues import RawIssue, got
 from shield_core._types.paths import Path, children, pointer, replaced, value_at, with_parents
 from shield_core._validate.unknown_keys import unknown_keys_in, without_known_keys

@@ -23,7 +23,7 @@ from shield_core._schema.annotations import (
     move_enums_inward,
 )
 from shield_core._schema.index import Location, Node, SchemaIndex, options_of, types_in
-from shield_core._schema.json_types import has_type
+from shield_core._schema.values import has_type
 from shield_core._types.issues import RawIssue, got
 from shield_core._types.paths import Path, is_within, replaced, value_at
 from shield_core._validate.instances import ClassUnions, Instances

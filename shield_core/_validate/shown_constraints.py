@@ -16,7 +16,7 @@ from pydantic_core import to_jsonable_python
 
 from shield_core._schema.annotations import FIELD_PATHS, SchemaWithoutAdditions
 from shield_core._schema.index import Node, SchemaIndex, options_of, types_in, unions_of
-from shield_core._schema.json_types import has_type
+from shield_core._schema.values import has_type
 from shield_core._types.issues import RawIssue
 from shield_core._types.paths import Path, children
 from shield_core._validate.instances import Instances

@@ -22,9 +22,9 @@ from shield_core._schema.index import (
     types_in,
     unions_of,
 )
-from shield_core._schema.json_types import has_type, is_quoted_scalar, json_type
 from shield_core._schema.known_keys import alias_only_names
 from shield_core._schema.similarity import NameIndex, differs_by_ending, is_misspelt, is_near, normalize_key
+from shield_core._schema.values import has_type, is_quoted_scalar, json_type
 from shield_core._types.issues import RawIssue, Suspicion
 from shield_core._types.paths import Path, pointer
 from shield_core._types.results import FailureKind

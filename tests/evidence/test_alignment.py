@@ -6,8 +6,7 @@ import random
 
 import pytest
 
-from shield_core._evidence.gather import TokenisedReply
-from shield_core._evidence.locate import locate
+from shield_core._evidence.provenance import TokenisedReply, locate
 from shield_core._providers.responses import Token, as_tokens, logprobs_in
 from shield_core._types.paths import scalars
 

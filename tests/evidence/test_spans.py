@@ -8,11 +8,11 @@ from typing import Any
 
 import pytest
 
-from shield_core._evidence.gather import evidence_for
+from shield_core._evidence.evidence import evidence_for
 from shield_core._grounding.source import Source
 from shield_core._read.context import ParseResult
 from shield_core._types.origin import FromChunk, Merged
-from shield_core._validate.schemas import validator_for
+from shield_core._validate import validator_for
 
 
 def evidence(value, text, origin=None):

@@ -22,7 +22,7 @@ from typing_extensions import TypedDict
 
 from shield_core import validate_and_repair
 from shield_core._schema.similarity import NameIndex, differs_by_ending, is_near
-from shield_core._validate.schemas import validator_for
+from shield_core._validate import validator_for
 
 KINDS = ["model", "dataclass", "typed dict", "json schema"]
 

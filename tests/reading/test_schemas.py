@@ -14,8 +14,8 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator
 from typing_extensions import TypedDict
 
 from shield_core import format_instructions, validate_and_repair
-from shield_core._validate.lists import list_validator
-from shield_core._validate.schemas import validator_for
+from shield_core._validate import validator_for
+from shield_core._validate.derived import list_validator
 
 T = TypeVar("T")
 

@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from shield_core import format_instructions
-from shield_core._validate.schemas import validator_for
+from shield_core._validate import validator_for
 from tests.reading.test_keys import checked, issues
 
 MOODS = ["glad", "sad"]

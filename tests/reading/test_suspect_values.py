@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, create_model
 from shield_core import validate_and_repair
 from shield_core._grounding.source import Source
 from shield_core._prompt.example import example_for
-from shield_core._validate.schemas import validator_for
+from shield_core._validate import validator_for
 from shield_core._validate.suspect_values import suspect_values
 
 CODE = "def f():\n    return 1\n\nf()"

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, RootModel, TypeAdapter, create_model, mod
 from typing_extensions import TypedDict
 
 from shield_core import validate_and_repair
-from shield_core._validate.schemas import validator_for
+from shield_core._validate import validator_for
 from tests.reading.test_keys import issues
 
 

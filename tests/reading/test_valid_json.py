@@ -10,7 +10,7 @@ from shield_core._grounding.source import Source
 from shield_core._read.context import ValidationContext
 from shield_core._read.reader import read_text
 from shield_core._types.messages import Finish
-from shield_core._validate.schemas import validator_for
+from shield_core._validate import validator_for
 from tests.reading.test_strings import LEAKS, TWO_READINGS
 
 # After a line break, a tab or a carriage return, many of these spell a LaTeX command or the start of one.

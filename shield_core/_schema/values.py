@@ -1,14 +1,44 @@
-"""Finds the branch of a union that a value fits best, valid or not, by its type, tags and keys."""
+"""Compares a value with a schema without validating it: by its type, an enum's options and its keys.
 
+That tells which branch of a union a value was meant for, even if the value is invalid under all of them.
+"""
+
+import json
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
-from shield_core._schema.json_types import has_type
 from shield_core._schema.similarity import is_near
 from shield_core._types.paths import children
 
+_SCALAR = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?|true|false", re.ASCII)
+_JSON_TYPES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
 _LOOKAHEAD = 3  # How many levels of nested keys are compared when branches tie at the top.
+
+
+def json_type(value: object) -> str:
+    return _JSON_TYPES.get(type(value), "number")
+
+
+def has_type(value: object, types: Set[str]) -> bool:
+    """Tell whether the value has one of the types. An empty set allows any."""
+    kind = json_type(value)
+    return not types or kind in types or (kind == "integer" and "number" in types)
+
+
+def is_quoted_scalar(value: object) -> bool:
+    """Tell whether a value is a string that holds a JSON number or boolean, such as "42"."""
+    if not (isinstance(value, str) and len(value) < 100 and _SCALAR.fullmatch(value.strip(" \t\r\n"))):
+        return False
+    return bool(abs(json.loads(value)) != float("inf"))
 
 
 class Choices:

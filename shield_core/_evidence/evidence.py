@@ -1,17 +1,26 @@
-"""Finds each scalar in the source, and puts first the span in its own item: the "EUR" in its own row."""
+"""Builds the evidence for a finished value: finds each scalar in the source, and marks it in a notebook.
 
+Nothing here runs until a caller asks for the record.
+"""
+
+import json
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from typing import Self
+from html import escape
+from itertools import pairwise
+from typing import Any, Self
 
+from shield_core._evidence.provenance import provenance_of
 from shield_core._grounding.source import Scalar, Source, searchable_value
-from shield_core._schema.index import Location
-from shield_core._types.paths import Path
-from shield_core._types.results import Span, starting_with
+from shield_core._read.context import ParseResult
+from shield_core._schema.index import Location, SchemaIndex
+from shield_core._types import html
+from shield_core._types.paths import Path, pointer
+from shield_core._types.results import Evidence, Span, starting_with
 
 _Distance = tuple[bool, bool, int]  # On different lines, overlapping, and the characters in between.
 
@@ -21,11 +30,41 @@ _TRIES_IN_ALL, _FEWEST_TRIES = 20_000, 8
 _ISO_DATE = re.compile(r"(\d{4})-(0[1-9]|1[0-2])-(\d\d)")
 _MONTHS = "January February March April May June July August September October November December"
 
+_CONTEXT = 400  # Characters shown on each side of a span.
+_MAX_MARKED = 20  # Of a value with more spans than this, only the first is marked.
+_MAX_LISTED = 5  # Spans in a row of the table, and fields in a tooltip.
+_STYLE = "white-space:pre-wrap;overflow-wrap:anywhere;font-family:monospace;margin:6px 0"
 
-def spans_by_path(
+
+def evidence_for(
+    schema_index: SchemaIndex, result: ParseResult, source: Source | None, *, is_private: bool
+) -> dict[str, Evidence]:
+    """Map the JSON Pointer of each scalar in the result to its evidence."""
+    if result.json is None:  # The model called one of the caller's tools.
+        return {}
+    locations = [
+        each for each in schema_index.walk(json.loads(result.json)) if not isinstance(each.value, dict | list)
+    ]
+    provenance = provenance_of(result.origin)
+    spans = dict(_spans_by_path(locations, source, lambda path: provenance.at(path).chunk)) if source else {}
+    by_pointer = {
+        pointer(each.path): Evidence(spans.get(each.path, ()), provenance.probability_of(each))
+        for each in locations
+    }
+    # Marking the spans in the source would show the values.
+    return by_pointer if is_private else DrawnEvidence(by_pointer, source.text if source else "")
+
+
+# Finding the spans.
+
+
+def _spans_by_path(
     locations: Sequence[Location], source: Source, chunk_of: Callable[[Path], Span | None]
 ) -> Iterator[tuple[Path, Sequence[Span]]]:
-    """Yield the spans of each scalar that has any, beginning with the one in its own item."""
+    """Yield the spans of each scalar that has any, beginning with the one in its own item.
+
+    So of all the places where a table says "EUR", an item's first span is the one in its own row.
+    """
     spans_of = cache(partial(_spans_of, source))
     items: defaultdict[Path, defaultdict[tuple[Scalar, Span | None], list[Path]]]
     items = defaultdict(lambda: defaultdict(list))
@@ -154,3 +193,67 @@ class _NearestFinder:
     @cached_property
     def _line_starts(self) -> list[int]:
         return [found.end() for found in re.finditer("\n", self._text)]
+
+
+# Drawing them. Every text is escaped.
+
+
+class DrawnEvidence(dict[str, Evidence]):
+    """Evidence by JSON Pointer, which a notebook draws on its source.
+
+    The source holds the values, so it is never pickled or copied: the copy is a plain dict.
+    """
+
+    __slots__ = ("_source",)
+
+    def __init__(self, by_pointer: Any = (), source: str = "") -> None:
+        super().__init__(by_pointer)
+        self._source = source
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+    def _repr_html_(self) -> str:
+        rows = [_row(pointer, evidence) for pointer, evidence in self.items()]
+        table = html.table(("Field", "In the source", "Probability"), rows)
+        source = f'<div style="{_STYLE}">{_marked(self._source, self)}</div>'
+        drawn = f'<div class="tex2jax_ignore mathjax_ignore">{source}{table}</div>'
+        return drawn.encode(errors="xmlcharrefreplace").decode()
+
+
+def _marked(source: str, by_pointer: dict[str, Evidence]) -> str:
+    """Mark the spans. They may overlap, so the source is divided wherever one starts or ends."""
+    starting, ending = defaultdict(list), defaultdict(list)
+    for place, evidence in by_pointer.items():
+        for start, end in evidence.spans if len(evidence.spans) <= _MAX_MARKED else evidence.spans[:1]:
+            starting[start].append(place)
+            ending[end].append(place)
+    pieces, covering = [], []
+    for start, end in pairwise(sorted({0, *starting, *ending, len(source)})):
+        covering += starting[start]
+        for place in ending[start]:
+            covering.remove(place)
+        if covering:
+            title = ", ".join(map(_name, covering[:_MAX_LISTED]))
+            pieces.append(f'<mark title="{escape(title)}">{escape(source[start:end])}</mark>')
+        else:
+            pieces.append(escape(_shortened(source[start:end])))
+    return "".join(pieces)
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= 3 * _CONTEXT:
+        return text
+    return f"{text[:_CONTEXT]} … ({len(text) - 2 * _CONTEXT:,} characters left out) … {text[-_CONTEXT:]}"
+
+
+def _row(pointer: str, evidence: Evidence) -> tuple[str, str, str]:
+    places = [f"{start}:{end}" for start, end in evidence.spans[:_MAX_LISTED]]
+    if len(evidence.spans) > _MAX_LISTED:
+        places.append("…")
+    probability = "unknown" if evidence.probability is None else f"{evidence.probability:.2f}"
+    return _name(pointer), ", ".join(places) or "nowhere", probability
+
+
+def _name(pointer: str) -> str:
+    return pointer or "(root)"
