@@ -91,20 +91,14 @@ class Conversation:
     def has_usual_prefix(self, request: Request) -> bool:
         """Tell whether the request has the system prompt and the tools that the next turn will have."""
         if self.usual_route is None:
-            return not any(_prefix(request))
-        return request.route == self.usual_route and _prefix(request) == _prefix(
-            self.first_request or request
-        )
+            return not any(request.prefix)
+        return request.route == self.usual_route and request.prefix == (self.first_request or request).prefix
 
     def _keeps_prefix(self, request: Request, index: int) -> bool:
         """Tell whether the reply in a turn still follows just what it answered."""
         turn = request.turns[index]
         raw = (reply := turn.replay or turn.stands_for) and reply.raw
-        return any(
-            (_prefix(asked), asked.turns) == (_prefix(request), request.turns[:index])
-            for asked, answer in self.exchanges
-            if answer.raw is raw
-        )
+        return any(request.continues(asked, index) for asked, answer in self.exchanges if answer.raw is raw)
 
     def as_next_turn(self, parts: Sequence[AnyMessage], *, answers_our_turns: bool) -> list[AnyMessage]:
         """Make the messages of the last reply's turn fit to follow the caller's own."""
@@ -144,12 +138,6 @@ def alternating(messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
             yield AIMessage("Done.")
         yield message
         follows_answer = isinstance(message, ToolMessage) and message.text.startswith(ANSWER_RECEIPT)
-
-
-def _prefix(request: Request) -> tuple[object, ...]:
-    """Return what a request puts before the messages: instructions, examples, and any tool of ours."""
-    tool = request.wire if request.route == "tool" else None
-    return request.instructions, request.examples, request.chunk, tool
 
 
 def _open_calls_at_end(messages: Sequence[BaseMessage]) -> set[str]:

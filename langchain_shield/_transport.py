@@ -18,7 +18,7 @@ from langchain_shield._messages import Conversation
 from langchain_shield._model import AnyModel, AnyRunnable, BoundModel, provider_of
 from langchain_shield._streaming import ChunkAccumulator, ChunkRecorder, GraphStream, with_handler
 from shield_core import Event, ProbeReport
-from shield_core._adapter import BaseTransport, Outcome, Probe, Reply, Request, Run, drivers
+from shield_core._adapter import Outcome, Probe, Reply, Request, Run, Transport, drivers
 
 Present = Callable[[Outcome], Any]  # Turns an outcome into what the caller gets.
 Show = Callable[[Any], Iterable[Any]]  # Does the same for each preview of a stream.
@@ -30,7 +30,7 @@ def is_inside_run(config: RunnableConfig) -> bool:
 
 
 @dataclass
-class LangChainTransport(BaseTransport):
+class LangChainTransport(Transport):
     """Runs one call. A subclass gets the model's output, and this class turns it into replies."""
 
     config: RunnableConfig

@@ -16,12 +16,12 @@ from llamaindex_shield._convert import ChunkAccumulator, body_of, role_of, to_re
 from llamaindex_shield._messages import as_feedback, as_prompt, conversation, from_turn, without_thinking
 from shield_core import Event, ProbeReport
 from shield_core._adapter import (
-    BaseTransport,
     ModelInfo,
     Outcome,
     Probe,
     Reply,
     Request,
+    Transport,
     Turn,
     client_settings,
     drivers,
@@ -116,7 +116,7 @@ def options_for(llm: LLM, own: Mapping[str, Any]) -> dict[str, Any]:
     return with_safety_options(None if unshielded(llm) is llm else vars(llm)["options"], own)
 
 
-class LlamaIndexTransport(BaseTransport):
+class LlamaIndexTransport(Transport):
     """Turns what a subclass gets from LlamaIndex into replies, and events into instrumentation."""
 
     def to_reply(self, output: Any) -> Reply:
@@ -127,9 +127,6 @@ class LlamaIndexTransport(BaseTransport):
 
     def publish(self, event: Event) -> None:
         dispatcher.event(ShieldEvent(name=event.name, event=event))
-
-    async def apublish(self, event: Event) -> None:
-        self.publish(event)
 
 
 @dataclass
@@ -191,7 +188,7 @@ class LLMTransport(LlamaIndexTransport):
         """Return what a request sends, without any thinking that was signed over other messages."""
         turns = [from_turn(turn, self.llm) for turn in request.turns]
         if self._binds_thinking:
-            if any(_prefix(request)):
+            if any(request.prefix):
                 messages = list(map(without_thinking, messages))
             turns = [
                 turn if self._keeps_prefix(request, index) else without_thinking(turn)
@@ -203,7 +200,7 @@ class LLMTransport(LlamaIndexTransport):
         """Tell whether the reply in a turn still follows just what it answered."""
         reply = request.turns[index].replay or request.turns[index].stands_for
         return any(
-            (_prefix(asked), asked.turns) == (_prefix(request), request.turns[:index])
+            request.continues(asked, index)
             for asked, answer in self._exchanges
             if reply and answer.raw is reply.raw
         )
@@ -295,12 +292,6 @@ class LLMTransport(LlamaIndexTransport):
     def http_client(self, *, is_async: bool) -> Any:
         names = self._provider.sdk_clients
         return _internals.http_client(self.llm, names[is_async]) if names else None
-
-
-def _prefix(request: Request) -> tuple[object, ...]:
-    """Return what a request puts before the messages: instructions, examples, and any tool of ours."""
-    tool = request.wire if request.route == "tool" else None
-    return request.instructions, request.examples, request.chunk, tool
 
 
 def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from shield_core._types.errors import (
     ShieldRepairError,
     ShieldTruncationError,
 )
+from shield_core._types.messages import Usage
 from shield_core._types.options import Options
 from shield_core._types.results import (
     Attempt,
@@ -28,7 +29,6 @@ from shield_core._types.results import (
     Repair,
     Verdict,
 )
-from shield_core._types.usage import Usage
 
 __all__ = [
     "Advice",

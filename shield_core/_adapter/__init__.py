@@ -1,5 +1,7 @@
 """The internal API that the framework adapters import, beside the public names."""
 
+from shield_core._adapter import drivers
+from shield_core._adapter.drivers import Transport
 from shield_core._adapter.entry import (
     begin,
     is_enabled,
@@ -10,18 +12,16 @@ from shield_core._adapter.entry import (
 )
 from shield_core._adapter.extractor import USUAL_CONCURRENCY, ChunkSize, DocumentSpec, Sender, is_blank
 from shield_core._adapter.probe import Probe
-from shield_core._adapter.transport import BaseTransport
-from shield_core._loop import drivers
 from shield_core._loop.call_options import PER_CALL, call_options
-from shield_core._loop.drivers import Run
 from shield_core._loop.outcome import Outcome
 from shield_core._loop.spec import OutputSpec, passthrough_options
+from shield_core._loop.steps import Request, Run
 from shield_core._loop.tools import CheckedToolCalls
-from shield_core._loop.transport import ModelInfo, Request, Transport
 from shield_core._pickles import keep_names_stable, migrate_parser, set_module
 from shield_core._providers import client_settings, responses, vendors
 from shield_core._providers.responses import logprobs_in, most_telling
 from shield_core._providers.streamed_calls import CallAccumulator
+from shield_core._providers.vendors import ModelInfo
 from shield_core._read.tool_arguments import Tool
 from shield_core._types.messages import Delta, Finish, Message, Reply, ToolCall, Turn
 from shield_core._types.options import Route, explains_options
@@ -29,7 +29,6 @@ from shield_core._types.options import Route, explains_options
 __all__ = [
     "PER_CALL",
     "USUAL_CONCURRENCY",
-    "BaseTransport",
     "CallAccumulator",
     "CheckedToolCalls",
     "ChunkSize",

@@ -7,15 +7,15 @@ from typing import Any
 from shield_core._events.events import Event
 from shield_core._loop.call import AttemptLog, Call
 from shield_core._loop.call_options import CallOptions
-from shield_core._loop.drivers import Flow, Preview, Run
 from shield_core._loop.outcome import Outcome, conclude
 from shield_core._loop.routes import INSTRUCTED, sendable_routes
 from shield_core._loop.run import run
 from shield_core._loop.spec import OutputSpec
+from shield_core._loop.steps import Flow, Preview, Request, Run
 from shield_core._loop.targets import AttemptResult, Plan, Target
 from shield_core._loop.tools import ToolCalls
-from shield_core._loop.transport import ModelInfo, Request
 from shield_core._providers.schemas import wire_schema
+from shield_core._providers.vendors import ModelInfo
 from shield_core._read.tool_arguments import Tool
 from shield_core._read.tool_calls import Toolbox
 from shield_core._split.fields import Split

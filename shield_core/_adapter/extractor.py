@@ -10,23 +10,21 @@ from math import inf
 from typing import Any, Literal
 
 from shield_core._adapter.entry import ShieldedRun, begin
-from shield_core._loop.actions import Action
 from shield_core._loop.call import Call
 from shield_core._loop.call_options import CallOptions, Shared
-from shield_core._loop.drivers import Flow, Run
 from shield_core._loop.outcome import Outcome, conclude, outcome_of
 from shield_core._loop.run import run
 from shield_core._loop.spec import OutputSpec
+from shield_core._loop.steps import Action, Flow, Run
 from shield_core._loop.targets import AttemptResult, Plan, Target
-from shield_core._loop.transport import ModelInfo
 from shield_core._prompt.few_shot import FewShot
 from shield_core._providers.errors import exceeds_context
+from shield_core._providers.vendors import ModelInfo
 from shield_core._split.chunking import Chunk, Document, as_shown
 from shield_core._split.extraction import Extraction, Job, as_part, is_too_long
 from shield_core._split.sizing import smaller_chunks
-from shield_core._types.messages import History, Message
+from shield_core._types.messages import History, Message, Usage
 from shield_core._types.options import text_of
-from shield_core._types.usage import Usage
 from shield_core._validate.derived import lists_within
 
 ChunkSize = int | Literal["auto"] | None

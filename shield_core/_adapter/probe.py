@@ -3,14 +3,14 @@
 from collections.abc import Generator
 from typing import get_args
 
-from shield_core._loop.drivers import Run
 from shield_core._loop.routes import INSTRUCTED, sendable_routes
 from shield_core._loop.spec import OutputSpec
+from shield_core._loop.steps import Request, Run
 from shield_core._loop.targets import parse_reply
-from shield_core._loop.transport import ModelInfo, Request
 from shield_core._providers.errors import rejection, rejects_system_role
 from shield_core._providers.responses import finish_of
 from shield_core._providers.schemas import wire_schema
+from shield_core._providers.vendors import ModelInfo
 from shield_core._types.issues import shorten
 from shield_core._types.messages import Reply
 from shield_core._types.options import Route

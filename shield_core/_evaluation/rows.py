@@ -18,9 +18,9 @@ from pydantic_core import to_jsonable_python
 from shield_core._schema.index import SchemaIndex, items_of, types_in, unions_of
 from shield_core._schema.values import json_type
 from shield_core._types.errors import AbortedCall, ShieldError
+from shield_core._types.messages import Usage
 from shield_core._types.paths import Path, pointer
 from shield_core._types.results import Evidence, Verdict
-from shield_core._types.usage import Usage
 
 _RECORD_KEYS = {"raw", "parsed", "parsing_error"}  # LangChain's own records have these three, and ours more.
 _MAX_SPANS = 50  # "EUR" in each of 20,000 rows has 20,000 spans in each.

@@ -10,11 +10,11 @@ from itertools import chain
 from traceback import walk_stack, walk_tb
 from typing import Any, Literal
 
-from shield_core._read.context import ParseResult
+from shield_core._read.result import ParseResult
+from shield_core._types.messages import Usage
 from shield_core._types.options import Listener
 from shield_core._types.paths import pointer
 from shield_core._types.results import FailureKind
-from shield_core._types.usage import Usage
 from shield_core._validate.validator import Validator
 
 EventName = Literal["repair.attempt", "repair.success", "repair.failed"]

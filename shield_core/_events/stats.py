@@ -12,8 +12,8 @@ from typing import Any
 
 from shield_core._events.events import Event, warn
 from shield_core._types import html
+from shield_core._types.messages import Usage
 from shield_core._types.results import FailureKind
-from shield_core._types.usage import Usage
 
 _MAX_GROUPS = 200
 _MAX_PATHS = 200

@@ -15,8 +15,8 @@ from shield_core._parse.json_repair import audited_spans
 from shield_core._parse.parser import Node, parse_tree
 from shield_core._parse.valid_strings import read_strings
 from shield_core._providers.responses import Token, as_tokens, utf8
+from shield_core._read.result import FromChunk, Merged, Origin, Written
 from shield_core._schema.index import Location
-from shield_core._types.origin import FromChunk, Merged, Origin, Written
 from shield_core._types.paths import Path, scalars
 from shield_core._types.results import Span
 

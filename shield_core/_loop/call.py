@@ -4,25 +4,24 @@ import time
 from dataclasses import replace
 
 from shield_core._events.events import Event, EventName, event_about
-from shield_core._loop.actions import ChooseExamples
 from shield_core._loop.call_options import CallOptions
-from shield_core._loop.drivers import Flow
 from shield_core._loop.send import RequestSender
 from shield_core._loop.spec import OutputSpec
+from shield_core._loop.steps import ChooseExamples, Flow
 from shield_core._loop.streaming import Previews
 from shield_core._loop.targets import Allowance, AttemptResult, Plan
 from shield_core._loop.tools import ToolCalls
-from shield_core._loop.transport import ModelInfo
 from shield_core._prompt.feedback import as_text, repair_turns
 from shield_core._prompt.few_shot import FewShot
 from shield_core._providers.responses import finish_of
-from shield_core._read.context import ParseResult, ValidationContext
+from shield_core._providers.vendors import ModelInfo
+from shield_core._read.context import ValidationContext
+from shield_core._read.result import ParseResult
 from shield_core._types.errors import AbortedCall
 from shield_core._types.issues import Suspicion
-from shield_core._types.messages import History, Reply, Turn
+from shield_core._types.messages import History, Reply, Turn, Usage
 from shield_core._types.options import Settings
 from shield_core._types.results import Attempt
-from shield_core._types.usage import Usage
 
 
 class Budget:

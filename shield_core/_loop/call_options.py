@@ -13,7 +13,7 @@ from shield_core._grounding.source import Source, is_ungrounded
 from shield_core._loop.spec import OutputSpec
 from shield_core._loop.targets import Target
 from shield_core._parse.decode import load_exactly
-from shield_core._read.context import ParseResult
+from shield_core._read.result import ParseResult
 from shield_core._types.messages import History
 from shield_core._types.options import text_of
 

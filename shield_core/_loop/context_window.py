@@ -6,7 +6,8 @@ Ollama does so and answers as usual. The only sign is the number of input tokens
 import json
 import re
 
-from shield_core._loop.transport import ModelInfo, Request, SourceChunk
+from shield_core._loop.steps import Request, SourceChunk
+from shield_core._providers.vendors import ModelInfo
 from shield_core._types.messages import History, Reply, Turn
 
 _SMALLEST_WINDOW = 256

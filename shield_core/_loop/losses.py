@@ -15,7 +15,7 @@ from typing import Any
 from shield_core._loop.targets import AttemptResult, Fields
 from shield_core._parse.decode import dump_exactly, fingerprint
 from shield_core._parse.finished import finished_part, repetition_at_end
-from shield_core._read.context import ParseResult
+from shield_core._read.result import ParseResult
 from shield_core._read.tool_arguments import CheckedCall
 from shield_core._read.tool_calls import ToolCallsResult
 from shield_core._schema.index import Node, SchemaIndex, declares_open_keys, keys_in

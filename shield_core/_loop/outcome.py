@@ -8,7 +8,7 @@ from typing import Any
 
 from shield_core._evidence.evidence import evidence_for
 from shield_core._loop.call import Call
-from shield_core._loop.drivers import Flow
+from shield_core._loop.steps import Flow
 from shield_core._loop.targets import AttemptResult
 from shield_core._loop.tools import CheckedToolCalls, calls_to_run
 from shield_core._parse.decode import dump_exactly

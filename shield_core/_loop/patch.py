@@ -9,9 +9,9 @@ from shield_core._grounding.source import is_ungrounded
 from shield_core._loop.patch_match import Edits, Matcher, Tree, tree_of
 from shield_core._parse.decode import dump_exactly
 from shield_core._prompt.notation import compact
+from shield_core._read.result import Origin
 from shield_core._schema.index import DEFINITIONS, Node, SchemaIndex, items_of, required_in, types_in
 from shield_core._types.issues import RawIssue, shorten
-from shield_core._types.origin import Origin
 from shield_core._types.paths import Path, is_within, replaced, value_at
 from shield_core._validate.envelopes import is_notation
 from shield_core._validate.unknown_keys import UnknownKey

@@ -5,11 +5,10 @@ import weakref
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from shield_core._loop.transport import ModelInfo
 from shield_core._providers.errors import Rejection
 from shield_core._providers.schemas import wire_schema
-from shield_core._providers.vendors import binds_thinking
-from shield_core._read.context import ParseResult
+from shield_core._providers.vendors import ModelInfo, binds_thinking
+from shield_core._read.result import ParseResult
 from shield_core._types.messages import Reply
 from shield_core._types.options import Route
 from shield_core._types.results import FailureKind

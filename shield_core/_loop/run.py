@@ -8,14 +8,13 @@ Three things bound it:
 
 from dataclasses import replace
 
-from shield_core._loop.actions import Checks
 from shield_core._loop.call import Call
-from shield_core._loop.drivers import Flow
 from shield_core._loop.losses import check_for_losses
 from shield_core._loop.retry import next_step
 from shield_core._loop.send import LimitRejected
-from shield_core._loop.suspicions import weigh_suspicions
+from shield_core._loop.steps import Checks, Flow
 from shield_core._loop.targets import AttemptResult, Plan
+from shield_core._read.result import weigh_suspicions
 
 
 def run(call: Call, step: Plan | AttemptResult) -> Flow[AttemptResult]:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from shield_core._loop.context_window import ContextOverflowDetector
 from shield_core._loop.routes import INSTRUCTED, RouteFallback, facts_about
 from shield_core._loop.spec import OutputSpec
+from shield_core._loop.steps import Request
 from shield_core._loop.targets import AttemptResult, Fields, Plan
-from shield_core._loop.transport import ModelInfo, Request
 from shield_core._prompt.feedback import alternating
 from shield_core._prompt.few_shot import FewShot, as_text
 from shield_core._prompt.instructions import meaning_of_null
@@ -16,11 +16,10 @@ from shield_core._providers import errors
 from shield_core._providers.errors import Rejection
 from shield_core._providers.responses import classify, is_paused
 from shield_core._providers.schemas import WRAPPER_KEY, to_wire, wire_schema
-from shield_core._providers.vendors import wants_reasoning_back
-from shield_core._types.messages import Finish, History, Reply, Turn
+from shield_core._providers.vendors import ModelInfo, wants_reasoning_back
+from shield_core._types.messages import Finish, History, Reply, Turn, Usage
 from shield_core._types.options import Route
 from shield_core._types.results import FailureKind
-from shield_core._types.usage import Usage
 
 _MAX_PAUSES = 10
 

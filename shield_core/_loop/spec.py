@@ -15,7 +15,8 @@ from shield_core._prompt.instructions import NO_EXAMPLE, OPENING, instructions_f
 from shield_core._prompt.notation import as_json
 from shield_core._providers.client_settings import CHARACTERS_PER_TOKEN
 from shield_core._providers.schemas import wire_schema
-from shield_core._read.context import ParseResult, ValidationContext
+from shield_core._read.context import ValidationContext
+from shield_core._read.result import ParseResult
 from shield_core._types.issues import RawIssue
 from shield_core._types.options import Route, Settings, settings_from
 from shield_core._types.paths import pointer
@@ -24,7 +25,7 @@ from shield_core._validate import validator_for
 from shield_core._validate.validator import Validator
 
 if TYPE_CHECKING:
-    from shield_core._loop.transport import ModelInfo
+    from shield_core._providers.vendors import ModelInfo
 
 _NO_FEW_SHOT = FewShot()
 _WITHOUT_EXAMPLE = Example(NO_EXAMPLE, frozenset(), frozenset())

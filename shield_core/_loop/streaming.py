@@ -13,8 +13,9 @@ from shield_core._parse.decode import dump_exactly, load_exactly, same
 from shield_core._parse.finished import ListItems
 from shield_core._parse.streaming import IncrementalParser, Partial, snapshot_at
 from shield_core._parse.written_calls import LONGEST_OPENING, possible_call_start
-from shield_core._read.context import ParseResult, ValidationContext
+from shield_core._read.context import ValidationContext
 from shield_core._read.reader import read_text
+from shield_core._read.result import ParseResult
 from shield_core._types.messages import Delta, Finish
 from shield_core._types.paths import Path, items_at, outermost_lists, pointer, with_parents
 from shield_core._types.results import Item

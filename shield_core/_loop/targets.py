@@ -6,16 +6,16 @@ from typing import Any, Literal, Self
 
 from shield_core._loop.patch import Patch
 from shield_core._loop.spec import OutputSpec
-from shield_core._loop.transport import SourceChunk
+from shield_core._loop.steps import SourceChunk
 from shield_core._parse.decode import dump_exactly, load_exactly, same
 from shield_core._parse.finished import Finished, finished_part
-from shield_core._read.context import ParseResult, ValidationContext
+from shield_core._read.context import ValidationContext
 from shield_core._read.reader import read_text, unfinished
+from shield_core._read.result import Merged, Origin, ParseResult, Written
 from shield_core._read.tool_calls import ToolCallsResult
 from shield_core._types.issues import ParseError, RawIssue, Suspicion
 from shield_core._types.messages import Finish, Reply, Turn
 from shield_core._types.options import Route
-from shield_core._types.origin import Merged, Origin, Written
 from shield_core._types.paths import Path
 from shield_core._types.results import FailureKind
 from shield_core._validate import validator_for

@@ -6,11 +6,12 @@ from uuid import uuid4
 
 from shield_core._loop.spec import OutputSpec
 from shield_core._loop.targets import AttemptResult, Target, parse_reply
-from shield_core._loop.transport import ModelInfo
 from shield_core._prompt.feedback import as_text, can_replay, feedback
 from shield_core._providers.responses import classify
-from shield_core._read.context import ParseResult, ValidationContext
+from shield_core._providers.vendors import ModelInfo
+from shield_core._read.context import ValidationContext
 from shield_core._read.reader import unfinished
+from shield_core._read.result import ParseResult
 from shield_core._read.tool_arguments import CheckedCall
 from shield_core._read.tool_calls import Toolbox, ToolCallsResult
 from shield_core._types.messages import Delta, Finish, Reply, ToolCall, Turn

@@ -8,8 +8,7 @@ from typing import Any
 
 from shield_core._parse.chat_tokens import OTHERS_TURN, OWN_TURN, SPECIAL_TOKEN
 from shield_core._parse.grammar import pattern
-from shield_core._types.messages import Finish
-from shield_core._types.usage import Usage
+from shield_core._types.messages import Finish, Usage
 
 UNEXPLAINED_BAD_CALL = "tool_use_failed_no_cause"  # Our own finish reason. See `may_be_truncated`.
 

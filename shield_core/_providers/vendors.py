@@ -1,8 +1,8 @@
-"""Describes each vendor's API, whichever client speaks to it."""
+"""Describes each vendor's API, whichever client speaks to it, and the model behind a client."""
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from typing import Any
@@ -132,6 +132,29 @@ OLLAMA = Vendor(
     parses_arguments=True,
     context_size=4096,
 )
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    """What an adapter knows of the model that it calls."""
+
+    name: str = ""
+    handle: object = None  # The framework's model object. Routes that work are remembered by its identity.
+    vendor: Vendor = UNKNOWN  # Its routes are those that the client can send.
+    supports: Mapping[Route, bool] = field(default_factory=dict)  # As far as a profile declares it.
+    own_route: Route | None = None  # Set if the caller has bound an output format, which we then keep.
+    limit: int | None = None  # On output tokens.
+    limit_can_change: bool = False
+    highest_limit: int | None = None
+    context_size: int | None = None  # Set if the client sends one.
+    has_system_message: bool = False  # Among the caller's messages.
+    other_tools: bool = False  # The caller has bound tools of their own.
+    takes_another_tool: bool = False  # The tool for our answer can be offered beside them.
+    runs_tools: bool = False  # The caller runs those calls, so one ends the loop.
+    stop_sequences: Sequence[str] = ()  # Those that the request carries.
+    tool_choice: object = None  # The caller's, in any provider's spelling.
+    reports_tool_errors: bool = False  # The adapter can give an invalid call its tool's error result.
+    can_be_asked: bool = True  # False for a parser, which is only handed a reply.
 
 
 @cache

@@ -1,44 +1,20 @@
 """Validates one clean JSON text: its strings, the schema, grounding, and any wrapper around the answer."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from shield_core._grounding.source import Source, ungrounded
 from shield_core._parse.decode import NotJson, decode, dump_exactly, load_exactly, parse
 from shield_core._parse.valid_strings import read_strings
+from shield_core._read.result import ParseResult
 from shield_core._schema.values import has_type
-from shield_core._types.issues import ParseError, RawIssue, Suspicion
-from shield_core._types.origin import Origin
+from shield_core._types.issues import RawIssue
 from shield_core._types.results import FailureKind, Repair
 from shield_core._validate import envelopes
 from shield_core._validate.suspect_values import suspect_values
 from shield_core._validate.validator import Validator
 
 _MAX_WRAPPERS = 5
-
-
-@dataclass(slots=True)
-class ParseResult:
-    """What was read from a reply: a value, or a failure and its issues. An invalid value still has `json`."""
-
-    value: Any = None
-    json: str | None = None
-    data: Any = None
-    repairs: list[Repair] = field(default_factory=list)
-    kind: FailureKind | None = None
-    issues: list[RawIssue] = field(default_factory=list)
-    suspicions: list[Suspicion] = field(default_factory=list)
-    if_confirmed: "ParseResult | None" = None  # Replaces this result if the model repeats itself.
-    position: int = 0  # Where the value's candidate starts in the reply.
-    origin: Origin = None
-
-    @classmethod
-    def failure(cls, kind: FailureKind, message: str) -> "ParseResult":
-        return cls(kind=kind, issues=[RawIssue((), message)])
-
-    @classmethod
-    def failed(cls, fault: ParseError) -> "ParseResult":
-        return cls(kind=fault.kind, issues=[fault.issue])
 
 
 @dataclass(slots=True)

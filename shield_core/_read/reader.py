@@ -15,7 +15,8 @@ from shield_core._parse import chat_tokens, grammar, prose
 from shield_core._parse.decode import NotJson, dump_exactly
 from shield_core._parse.grammar import pattern
 from shield_core._parse.scanner import Scan, scan
-from shield_core._read.context import ParseResult, ValidationContext
+from shield_core._read.context import ValidationContext
+from shield_core._read.result import ParseResult
 from shield_core._read.select import select
 from shield_core._schema.index import options_of, unions_of
 from shield_core._types.issues import ParseError

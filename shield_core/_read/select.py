@@ -14,7 +14,8 @@ from shield_core._parse.grammar import pattern
 from shield_core._parse.scanner import Candidate, Scan
 from shield_core._parse.tool_markup import Markup, unreadable_call
 from shield_core._read.competing import AnswerMatcher
-from shield_core._read.context import ParseResult, ValidationContext
+from shield_core._read.context import ValidationContext
+from shield_core._read.result import ParseResult
 from shield_core._schema.index import declares_open_keys, keys_in, names_in, types_in
 from shield_core._schema.similarity import normalize_key
 from shield_core._schema.values import json_type

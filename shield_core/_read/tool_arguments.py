@@ -10,8 +10,9 @@ from pydantic import TypeAdapter, ValidationError
 from shield_core._grounding.source import Source
 from shield_core._parse.decode import dump_exactly, load_exactly, parse
 from shield_core._parse.grammar import truncated
-from shield_core._read.context import ParseResult, ValidationContext
+from shield_core._read.context import ValidationContext
 from shield_core._read.reader import read_text, unfinished
+from shield_core._read.result import ParseResult
 from shield_core._schema.index import Node, required_in, types_in
 from shield_core._schema.values import has_type
 from shield_core._types.issues import ParseError, Suspicion

@@ -20,8 +20,8 @@ from shield_core._parse.written_calls import (
 )
 from shield_core._providers.client_settings import allowed_tools, requires_call
 from shield_core._providers.responses import announces_tool_calls, is_paused
-from shield_core._read.context import ParseResult
 from shield_core._read.reader import unfinished
+from shield_core._read.result import ParseResult
 from shield_core._read.tool_arguments import CheckedCall, Tool, check_call
 from shield_core._schema.index import types_in
 from shield_core._types.issues import RawIssue, Suspicion

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from shield_core._loop.actions import Checks
 from shield_core._loop.call import Call
-from shield_core._loop.drivers import Flow, Preview
+from shield_core._loop.steps import Checks, Flow, Preview
 from shield_core._loop.targets import AttemptResult, Plan, Target
 from shield_core._parse.decode import load_exactly
 from shield_core._providers.errors import exceeds_context
-from shield_core._read.context import ParseResult, ValidationContext
+from shield_core._read.context import ValidationContext
+from shield_core._read.result import ParseResult
 from shield_core._schema.index import names_in
 from shield_core._split.boundaries import Boundaries
 from shield_core._split.chunking import Chunk, Document

@@ -8,22 +8,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shield_core._loop.call import Call
-from shield_core._loop.drivers import Flow
 from shield_core._loop.patch import Patch
 from shield_core._loop.run import resume
+from shield_core._loop.steps import Flow
 from shield_core._loop.targets import AttemptResult, Fields, Plan, Target
 from shield_core._parse.decode import load_exactly
 from shield_core._parse.finished import repetition_at_end
 from shield_core._prompt.feedback import TOO_LONG
 from shield_core._providers.errors import exceeds_context
-from shield_core._read.context import ParseResult
+from shield_core._read.result import Origin, ParseResult
 from shield_core._split.chunking import Chunk, Document
 from shield_core._split.extraction import Extraction
 from shield_core._split.lists import LongList, truncated_list
 from shield_core._split.parts import InSameCall, PartialValue, SplitStopped, ask_for_part, shown_source, stop
 from shield_core._split.sizing import smaller_chunks
 from shield_core._types.messages import Finish, Turn
-from shield_core._types.origin import Origin
 from shield_core._types.paths import Path, is_within, items_at
 from shield_core._types.results import FailureKind
 from shield_core._validate.derived import fields_at

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shield_core._grounding.source import Scalar
+from shield_core._read.result import Origin
 from shield_core._split.chunking import Chunk
-from shield_core._types.origin import Origin
 from shield_core._types.paths import Path, scalars
 from shield_core._types.results import Span
 

@@ -11,9 +11,9 @@ from enum import Enum, auto
 from typing import Any
 
 from shield_core._parse.decode import dump_exactly, fingerprint
+from shield_core._read.result import FromChunk, Merged, Origin
 from shield_core._schema.index import Node, SchemaIndex, declares_open_keys, required_in, types_in
 from shield_core._split.findings import Finding, filled_values
-from shield_core._types.origin import FromChunk, Merged, Origin
 from shield_core._types.paths import Path, outermost_lists, scalars
 from shield_core._validate.derived import field_names, is_only, is_plain_list, is_plain_object
 

@@ -16,16 +16,16 @@ from typing import Any
 from pydantic_core import to_json
 
 from shield_core._loop.call import Call
-from shield_core._loop.drivers import Flow
 from shield_core._loop.run import resume
 from shield_core._loop.spec import OutputSpec
+from shield_core._loop.steps import Flow, SourceChunk
 from shield_core._loop.targets import AttemptResult, Fields, Plan, any_json
-from shield_core._loop.transport import SourceChunk
 from shield_core._parse.decode import dump_exactly, fingerprint, load_exactly, same
 from shield_core._parse.finished import repetition_at_end
 from shield_core._prompt.feedback import TOO_LONG
-from shield_core._read.context import ParseResult, ValidationContext
+from shield_core._read.context import ValidationContext
 from shield_core._read.reader import read_text
+from shield_core._read.result import Merged, Origin, ParseResult, Written
 from shield_core._split.chunking import Chunk, Document
 from shield_core._split.extraction import ChunkTarget
 from shield_core._split.findings import Finding
@@ -35,7 +35,6 @@ from shield_core._split.parts import PartialValue, SplitStopped, ask_for_part, s
 from shield_core._split.sizing import chunks_between_items
 from shield_core._split.slices import ListSlice, agrees
 from shield_core._types.messages import Finish, Turn
-from shield_core._types.origin import Merged, Origin, Written
 from shield_core._types.paths import Path, holding, is_within, items_at, replaced, value_at
 from shield_core._types.results import FailureKind
 from shield_core._validate.derived import fields_at, has_list_at, list_validator, lists_within

@@ -10,7 +10,8 @@ from shield_core._loop.spec import OutputSpec
 from shield_core._loop.targets import Target
 from shield_core._parse.decode import dump_exactly, fingerprint, load_exactly
 from shield_core._prompt.feedback import issue_lines
-from shield_core._read.context import ParseResult, ValidationContext
+from shield_core._read.context import ValidationContext
+from shield_core._read.result import ParseResult
 from shield_core._schema.index import Node
 from shield_core._split.chunking import Chunk, Document, as_shown
 from shield_core._split.findings import Finding, filled_values, locate

@@ -4,12 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shield_core._loop.call import Call
-from shield_core._loop.drivers import Flow
 from shield_core._loop.run import run
+from shield_core._loop.steps import Flow, SourceChunk
 from shield_core._loop.targets import AttemptResult, Plan, Target
-from shield_core._loop.transport import SourceChunk
+from shield_core._read.result import Origin
 from shield_core._split.extraction import Job
-from shield_core._types.origin import Origin
 
 
 @dataclass

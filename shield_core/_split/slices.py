@@ -5,10 +5,10 @@ from typing import Any
 
 from shield_core._loop.targets import Target
 from shield_core._parse.decode import same
-from shield_core._read.context import ParseResult, ValidationContext
+from shield_core._read.context import ValidationContext
+from shield_core._read.result import Origin, ParseResult
 from shield_core._split.parts import PartialValue
 from shield_core._types.messages import Finish, Reply
-from shield_core._types.origin import Origin
 from shield_core._types.paths import Path, items_at
 from shield_core._types.results import FailureKind
 

@@ -9,8 +9,8 @@ ShieldError
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+from shield_core._types.messages import Usage
 from shield_core._types.results import Attempts, Failure, FailureKind
-from shield_core._types.usage import Usage
 
 
 class ShieldError(Exception):

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import Any, Generic, Self, TypeVar
 
 from shield_core._types import html
-from shield_core._types.usage import Usage
+from shield_core._types.messages import Usage
 
 T = TypeVar("T")
 

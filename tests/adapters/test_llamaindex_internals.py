@@ -149,7 +149,7 @@ def test_failed_calls_of_a_run_are_found():
     async def run():
         await FunctionAgent(tools=[fail], llm=llm).run("Find Acme.")
 
-    RUNNER.run(run())
+    run_async(run())
     assert list(llm._tool_errors) == ["No such bill."]
 
 

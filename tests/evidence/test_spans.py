@@ -10,8 +10,7 @@ import pytest
 
 from shield_core._evidence.evidence import evidence_for
 from shield_core._grounding.source import Source
-from shield_core._read.context import ParseResult
-from shield_core._types.origin import FromChunk, Merged
+from shield_core._read.result import FromChunk, Merged, ParseResult
 from shield_core._validate import validator_for
 
 

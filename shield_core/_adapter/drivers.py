@@ -1,45 +1,134 @@
-"""Carries the loop's requests to a transport and the replies back, sync or async. It decides nothing."""
+"""Carries a call's requests to a framework and the replies back, sync or async. It decides nothing."""
 
-from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, aclosing, closing
-from typing import Any, Generic, TypeVar, cast
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, aclosing, closing, nullcontext
+from dataclasses import replace
+from typing import Any, Generic, Protocol, TypeVar, cast
 
+from shield_core._adapter.stream_cleanup import aread_and_close, read_and_close
 from shield_core._events.events import Event, announce, only_warning
-from shield_core._loop.actions import Action, refuse_async
-from shield_core._loop.transport import Request, Transport
+from shield_core._loop.steps import Action, Preview, Request, Run, Step, refuse_async
 from shield_core._parse.grammar import MAX_BYTES, byte_size
-from shield_core._parse.streaming import Partial
+from shield_core._providers.error_replies import raise_hidden_error, reply_in
 from shield_core._types.messages import Delta, Reply
-from shield_core._types.options import Checker, Listener
-from shield_core._types.results import Item
 
 T = TypeVar("T")
-Preview = Partial | Item | Delta
-Step = Request | Action | Event | Preview
-Flow = Generator[Step, Any, T]  # It is sent the reply to each request, or thrown the provider's error.
 
 
-class Run(ABC, Generic[T]):
-    """One call, as a driver sees it."""
+class ChunkAccumulator(Protocol):
+    """Builds one reply from a framework's chunks."""
 
-    listeners: Sequence[Listener] = ()
-    checks: Sequence[Checker] = ()
+    def add(self, chunk: Any) -> Delta: ...
+    def reply(self) -> Reply: ...
 
-    @abstractmethod
-    def flow(self) -> Flow[T]:
-        """Yield each request, action, event and preview, and return the outcome."""
 
-    def preview(self, delta: Delta) -> Iterable[Preview]:
-        """Return what to show of a piece of the reply that is streaming in."""
-        return ()
+class Transport:
+    """Sends one call's requests. Each adapter supplies the methods that touch its framework.
 
-    def restart_preview(self) -> None:
-        """Forget the pieces that are held back, because the reply has begun anew."""
+    A driver uses `call`, `stream` and `publish`, or their async versions. A stream ends with the whole reply.
+    """
 
-    def aborted(self, error: BaseException) -> Event | None:
-        """Return the last event of a call that an exception or a cancellation has ended."""
-        return None
+    slots: Any = nullcontext()  # A semaphore, if this call shares a limit on requests with others.
+
+    def to_reply(self, output: Any) -> Reply:
+        raise NotImplementedError
+
+    def accumulator(self) -> ChunkAccumulator:
+        raise NotImplementedError
+
+    def invoke(self, request: Request) -> Any:
+        raise NotImplementedError
+
+    async def ainvoke(self, request: Request) -> Any:
+        return self.invoke(request)
+
+    def chunks(self, request: Request) -> Iterator[Any]:
+        raise NotImplementedError
+
+    async def achunks(self, request: Request) -> AsyncIterator[Any]:
+        raise NotImplementedError
+
+    def http_client(self, *, is_async: bool) -> Any:
+        """Return the httpx client that the provider's SDK sends with, if it is known."""
+
+    def on_reply(self, request: Request, reply: Reply) -> Reply:
+        """Note or amend each reply, whether it came whole, in chunks or as an error."""
+        return reply
+
+    def publish(self, event: Event) -> None:
+        """Tell the framework's own listeners of an event."""
+
+    async def apublish(self, event: Event) -> None:
+        self.publish(event)
+
+    def call(self, request: Request) -> Reply:
+        try:
+            with self.slots:
+                reply = self.to_reply(self.invoke(request))
+        except Exception as error:
+            reply = _reply_or_raise(error)
+        return self.on_reply(request, reply)
+
+    async def acall(self, request: Request) -> Reply:
+        try:
+            async with self.slots:
+                reply = self.to_reply(await self.ainvoke(request))
+        except Exception as error:
+            reply = _reply_or_raise(error)
+        return self.on_reply(request, reply)
+
+    def stream(self, request: Request) -> Generator[Delta | Reply, None, None]:
+        accumulator, responses = self.accumulator(), list[Any]()
+
+        def deltas() -> Generator[Delta, None, None]:
+            yield from (_accumulate(accumulator, chunk) for chunk in self.chunks(request))
+
+        try:
+            yield from read_and_close(deltas(), self.http_client(is_async=False), responses)
+            raise_hidden_error(None, responses)
+            reply = accumulator.reply()
+        except Exception as error:
+            reply = _reply_or_raise(error, accumulator, responses)
+        yield self.on_reply(request, reply)
+
+    async def astream(self, request: Request) -> AsyncGenerator[Delta | Reply, None]:
+        accumulator, responses = self.accumulator(), list[Any]()
+
+        async def deltas() -> AsyncGenerator[Delta, None]:
+            async for chunk in await self.achunks(request):
+                yield _accumulate(accumulator, chunk)
+
+        try:
+            async with aclosing(
+                aread_and_close(deltas(), self.http_client(is_async=True), responses)
+            ) as pieces:
+                async for piece in pieces:
+                    yield piece
+            raise_hidden_error(None, responses)
+            reply = accumulator.reply()
+        except Exception as error:
+            reply = _reply_or_raise(error, accumulator, responses)
+        yield self.on_reply(request, reply)
+
+
+def _accumulate(accumulator: ChunkAccumulator, chunk: Any) -> Delta:
+    delta = accumulator.add(chunk)
+    delta.raw = chunk
+    return delta
+
+
+def _reply_or_raise(
+    error: Exception, accumulator: ChunkAccumulator | None = None, responses: Sequence[Any] = ()
+) -> Reply:
+    """Return the reply that the error stands for, with what was streamed before it, or else raise."""
+    if (reply := reply_in(error)) is None:
+        raise_hidden_error(error, responses)
+        raise error
+    if accumulator is None:
+        return reply
+    so_far = accumulator.reply()  # The error holds all of the text, or only its last piece.
+    text = reply.text if reply.text.startswith(so_far.text) else so_far.text + reply.text
+    return replace(reply, text=text, usage=so_far.usage if reply.usage.partial else reply.usage)
 
 
 def run(call: Run[T], transport: Transport) -> T:
@@ -56,7 +145,8 @@ def stream(
     call: Run[T], transport: Transport, *, streaming: bool = True
 ) -> Generator[Preview | T, None, None]:
     """Yield any previews, and then the outcome."""
-    refuse_async(call.checks)
+    if call.checks:
+        refuse_async(call.checks)
     stepper = _Stepper(call)
     try:
         for step in stepper.steps():

@@ -1,17 +1,60 @@
-"""Wraps the caller's `check` and `few_shot` functions. They may do I/O, so a driver runs them."""
+"""Defines the steps that a call yields, since it does no I/O of its own. A driver carries them out.
+
+A step is a request to send, a function of the caller's to run, an event, or something for a stream to show.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from inspect import isawaitable, iscoroutine, iscoroutinefunction
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from shield_core._events.events import warn
-from shield_core._read.context import ParseResult
+from shield_core._events.events import Event, warn
+from shield_core._parse.streaming import Partial
+from shield_core._providers.schemas import WireSchema
+from shield_core._read.result import ParseResult
 from shield_core._types.errors import ShieldError
 from shield_core._types.issues import RawIssue
-from shield_core._types.options import Checker
-from shield_core._types.results import FailureKind
+from shield_core._types.messages import Delta, Turn
+from shield_core._types.options import Checker, Listener, Route
+from shield_core._types.results import FailureKind, Item
+
+
+@dataclass(frozen=True, slots=True)
+class SourceChunk:
+    """A part of the source, which takes its place wherever the caller's messages hold it."""
+
+    source: str
+    part: str
+
+    def put_in(self, text: str) -> str:
+        return text.replace(self.source, self.part)
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What to send: the caller's messages, with `instructions` in the system message and `turns` last."""
+
+    route: Route
+    wire: WireSchema
+    instructions: str = ""
+    turns: tuple[Turn, ...] = ()
+    limit: int | None = None  # None leaves the model's own.
+    wants_usage: bool = True  # Some servers report a stream's usage only if asked. Some reject the asking.
+    chunk: SourceChunk | None = None
+    has_system_role: bool = True  # If not, `instructions` open the first user turn.
+    is_retry: bool = False  # An earlier request of this call has been answered.
+    examples: tuple[Turn, ...] = ()  # They stand between the system message and the caller's other messages.
+
+    @property
+    def prefix(self) -> tuple[object, ...]:
+        """What it puts before the caller's messages: instructions, examples, and any tool of ours."""
+        return self.instructions, self.examples, self.chunk, self.wire if self.route == "tool" else None
+
+    def continues(self, earlier: "Request", turns: int) -> bool:
+        """Tell whether this request, up to that many turns, is just what an earlier request was."""
+        return (earlier.prefix, earlier.turns) == (self.prefix, self.turns[:turns])
+
 
 _REJECTED = "A check rejected this value"
 _NOT_AWAITED = "An async check needs an async call of a model, such as ainvoke or acall."
@@ -24,7 +67,7 @@ def refuse_async(checks: Sequence[Checker]) -> None:
 
 
 class Action(ABC):
-    """Something that a flow yields for its driver to do. The flow is sent the result."""
+    """Work that may do I/O, such as a function of the caller's. The flow is sent its result."""
 
     @abstractmethod
     def run(self) -> Any: ...
@@ -110,3 +153,31 @@ def _rejection(error: ValueError) -> RawIssue:
     if isinstance(error, ShieldError):  # The check's own model failed, which says nothing of the value.
         raise error
     return RawIssue((), _REJECTED, str(error))
+
+
+T = TypeVar("T")
+Preview = Partial | Item | Delta
+Step = Request | Action | Event | Preview
+Flow = Generator[Step, Any, T]  # It is sent the reply to each request, or thrown the provider's error.
+
+
+class Run(ABC, Generic[T]):
+    """One call, as a driver sees it."""
+
+    listeners: Sequence[Listener] = ()
+    checks: Sequence[Checker] = ()
+
+    @abstractmethod
+    def flow(self) -> Flow[T]:
+        """Yield each request, action, event and preview, and return the outcome."""
+
+    def preview(self, delta: Delta) -> Iterable[Preview]:
+        """Return what to show of a piece of the reply that is streaming in."""
+        return ()
+
+    def restart_preview(self) -> None:
+        """Forget the pieces that are held back, because the reply has begun anew."""
+
+    def aborted(self, error: BaseException) -> Event | None:
+        """Return the last event of a call that an exception or a cancellation has ended."""
+        return None
