@@ -3,7 +3,9 @@
 from shield_core._adapter import drivers
 from shield_core._adapter.drivers import Transport
 from shield_core._adapter.entry import (
+    PER_CALL,
     begin,
+    call_options,
     is_enabled,
     needs_extra,
     preferring,
@@ -12,7 +14,6 @@ from shield_core._adapter.entry import (
 )
 from shield_core._adapter.extractor import USUAL_CONCURRENCY, ChunkSize, DocumentSpec, Sender, is_blank
 from shield_core._adapter.probe import Probe
-from shield_core._loop.call_options import PER_CALL, call_options
 from shield_core._loop.outcome import Outcome
 from shield_core._loop.spec import OutputSpec, passthrough_options
 from shield_core._loop.steps import Request, Run

@@ -4,25 +4,23 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from shield_core._events.events import Event
 from shield_core._loop.call import AttemptLog, Call
-from shield_core._loop.call_options import CallOptions
+from shield_core._loop.configurable import Shared
 from shield_core._loop.outcome import Outcome, conclude
-from shield_core._loop.routes import INSTRUCTED, sendable_routes
+from shield_core._loop.routes import sendable_routes
 from shield_core._loop.run import run
 from shield_core._loop.spec import OutputSpec
-from shield_core._loop.steps import Flow, Preview, Request, Run
-from shield_core._loop.targets import AttemptResult, Plan, Target
-from shield_core._loop.tools import ToolCalls
+from shield_core._loop.steps import Flow, Request, Run
+from shield_core._loop.targets import Plan, Target
 from shield_core._providers.schemas import wire_schema
 from shield_core._providers.vendors import ModelInfo
 from shield_core._read.tool_arguments import Tool
-from shield_core._read.tool_calls import Toolbox
 from shield_core._split.fields import Split
-from shield_core._types.messages import Delta, History, Message
+from shield_core._types.messages import History, Message
 from shield_core._types.options import Route, settings_from
 from shield_core._types.results import Attempts
 
+PER_CALL = ("context", "session_id", "source")
 _NO_MODEL = ModelInfo(own_route="text", can_be_asked=False)
 _SAFETY_OPTIONS = ("check", "context", "grounded", "source", "include_previous_output")
 
@@ -46,59 +44,27 @@ def begin(
         return _PlainRun(spec)
     if not spec.settings.check_tools:
         refuse_grounded(tools, "check_tools=False")
-    history = History(messages)
-    own = CallOptions(spec, history, options or {})
-    calls = None
-    if tools or model.other_tools or not spec.wants_value:
-        toolbox = Toolbox(tools, spec.settings, history, model.tool_choice)
-        is_checked = not spec.wants_value or (bool(tools) and spec.settings.check_tools)
-        calls = ToolCalls(
-            spec, own.context, toolbox=toolbox, is_checked=is_checked, runs_tools=model.runs_tools
-        )
-    return ShieldedRun(Call(spec, model, history, own, calls))
+    return _ShieldedCall(spec, model, History(messages), options or {}, tools)
 
 
-class ShieldedRun(Run[Outcome]):
+class _ShieldedCall(Call):
     """Runs the loop, and then a split if the value did not fit one reply."""
 
-    def __init__(self, call: Call) -> None:
-        self._call = call
-        self.listeners, self.checks = call.spec.settings.listeners, call.spec.settings.checks
-
     def flow(self) -> Flow[Outcome]:
-        call = self._call
-        value = Target(call.spec, call.options.context)
-        if call.spec.settings.few_shot:
-            call.sender.few_shot = yield from call.choose_examples()
+        target = self.tools if self.tools and not self.spec.wants_value else Target(self.spec, self.context)
+        if self.spec.settings.few_shot:
+            self.sender.few_shot = yield from self.choose_examples()
         try:
-            attempt = yield from run(call, Plan(value if call.spec.wants_value else call.tools or value))
+            attempt = yield from run(self, Plan(target))
         except Exception as error:
-            split = Split(call, value)
+            split = Split(self)
             attempt = yield from split.after_error(error)
         else:
             if attempt.is_ok or not attempt.is_about_value:
-                return (yield from self._conclude_undivided(attempt))
-            split = Split(call, value)
+                return (yield from conclude(self, attempt))
+            split = Split(self)
             attempt = yield from split.after(attempt)
-        return (yield from conclude(call, attempt, split.advice(attempt), split.partial_data(attempt)))
-
-    def _conclude_undivided(self, attempt: AttemptResult, partial_data: Any = None) -> Flow[Outcome]:
-        advice = "Allow more output tokens." if attempt.hit_limit else ""
-        return (yield from conclude(self._call, attempt, advice, partial_data))
-
-    def preview(self, delta: Delta) -> Iterable[Preview]:
-        sender = self._call.sender
-        return self._call.previews.feed(delta, sender.wrapper, is_instructed=sender.route in INSTRUCTED)
-
-    def restart_preview(self) -> None:
-        if buffer := self._call.previews.buffer:
-            buffer.restart()
-
-    def aborted(self, error: BaseException) -> Event | None:
-        call = self._call
-        if not (call.spec.wants_value or call.log.attempts):  # An agent's own request failed.
-            return None
-        return call.log.abort(call.sender.route, error)
+        return (yield from conclude(self, attempt, split.advice(attempt), split.partial_data(attempt)))
 
 
 class _PlainRun(Run[Outcome]):
@@ -111,7 +77,13 @@ class _PlainRun(Run[Outcome]):
         reply = yield Request("text", wire_schema(self._spec.validator))
         log = AttemptLog(self._spec)
         log.add("text", reply)
-        return Outcome(reply.text, None, None, Attempts(log.attempts), log.turns, reply)
+        return Outcome(reply.text, None, None, Attempts(log.attempts), (), reply)
+
+
+def call_options(kwargs: dict[str, Any], shared: Mapping[str, Any]) -> dict[str, Any]:
+    """Take a call's own options out of `kwargs`, and add those that `shared` holds."""
+    options = {name: Shared(shared[name]) for name in PER_CALL if shared.get(name) is not None}
+    return options | {name: kwargs.pop(name) for name in PER_CALL if name in kwargs}
 
 
 def is_enabled(options: Mapping[str, Any]) -> bool:

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from math import inf
 from typing import Any, Literal
 
-from shield_core._adapter.entry import ShieldedRun, begin
+from shield_core._adapter.entry import begin
 from shield_core._loop.call import Call
-from shield_core._loop.call_options import CallOptions, Shared
+from shield_core._loop.configurable import Shared
 from shield_core._loop.outcome import Outcome, conclude, outcome_of
 from shield_core._loop.run import run
 from shield_core._loop.spec import OutputSpec
@@ -78,11 +78,7 @@ class DocumentSpec:
         prompt = self.prompt(as_shown(text))
         if not self.output.is_enabled:
             return prompt, begin(self.output)
-        history = History([Message("user", [prompt])])
-        call = Call(
-            self.output, model, history, CallOptions(self.output, history, {**options, "source": text}), None
-        )
-        return prompt, _DocumentRun(call, self, Document(text), sender)
+        return prompt, _DocumentCall(self, model, prompt, {**options, "source": text}, sender)
 
     def prompt(self, text: str) -> str:
         return f"{self.instruction}\n\n{text}" if self.instruction else text
@@ -119,40 +115,40 @@ def is_blank(text: str) -> bool:
     return not text.lstrip("\ufeff").strip()
 
 
-class _DocumentRun(ShieldedRun):
+class _DocumentCall(Call):
     """Sends a short document whole. A long one, or one that proves too long, is read in chunks."""
 
-    def __init__(self, call: Call, spec: DocumentSpec, document: Document, sender: Sender) -> None:
-        super().__init__(call)
-        self._spec, self._document, self._sender = spec, document, sender
+    def __init__(
+        self, spec: DocumentSpec, model: ModelInfo, prompt: str, options: Mapping[str, Any], sender: Sender
+    ) -> None:
+        super().__init__(spec.output, model, History([Message("user", [prompt])]), options)
+        self._document_spec, self._document, self._job_sender = spec, Document(options["source"]), sender
 
     def flow(self) -> Flow[Outcome]:
-        with _progress(len(self._document.text), is_shown=self._spec.show_progress) as advance:
+        with _progress(len(self._document.text), is_shown=self._document_spec.show_progress) as advance:
             return (yield from self._extract(advance))
 
     def _extract(self, advance: Callable[[int], object]) -> Flow[Outcome]:
-        call, document = self._call, self._document
-        examples = yield from call.choose_examples(document.text)
-        call.sender.few_shot = examples.worded(self._spec.prompt)
-        whole, chunks, attempt = Target(call.spec, call.options.context), self._spec.chunks_of(document), None
+        spec, document = self._document_spec, self._document
+        examples = yield from self.choose_examples(document.text)
+        self.sender.few_shot = examples.worded(spec.prompt)
+        chunks, attempt = spec.chunks_of(document), None
         if len(chunks) == 1:
-            attempt, chunks = yield from self._ask_whole(whole)
+            attempt, chunks = yield from self._ask_whole()
             if attempt and len(chunks) == 1:
                 advance(len(document.text))
                 partial_data = None if attempt.is_ok else attempt.partial_data
-                return (yield from self._conclude_undivided(attempt, partial_data))
+                return (yield from conclude(self, attempt, partial_data=partial_data))
 
-        with closing(_Pool(call, self._spec, examples, self._sender)) as pool:
-            attempt, partial_data = yield from Extraction(call, whole, document, pool, advance).read(
-                chunks, attempt
-            )
-        return (yield from conclude(call, attempt, "", partial_data))
+        with closing(_Pool(self, spec, examples, self._job_sender)) as pool:
+            attempt, partial_data = yield from Extraction(self, document, pool, advance).read(chunks, attempt)
+        return (yield from conclude(self, attempt, "", partial_data))
 
-    def _ask_whole(self, whole: Target) -> Flow[tuple[AttemptResult | None, list[Chunk]]]:
+    def _ask_whole(self) -> Flow[tuple[AttemptResult | None, list[Chunk]]]:
         """Return the last attempt, if any was answered, and the chunks to read if it proved too long."""
         document = self._document
         try:
-            attempt = yield from run(self._call, Plan(whole))
+            attempt = yield from run(self, Plan(Target(self.spec, self.context)))
         except Exception as error:
             if exceeds_context(error) and len(chunks := smaller_chunks(document, document.whole, None)) > 1:
                 return None, chunks
@@ -162,15 +158,16 @@ class _DocumentRun(ShieldedRun):
         return attempt, [document.whole]
 
 
-class _JobCall(Call, Run[Outcome]):
+class _JobCall(Call):
     """Runs one job as a call with retries of its own. The document's call reports how it all ends."""
 
     def __init__(self, job: Job, prompt: str, whole: Call, pool: "_Pool") -> None:
-        spec, history = job.target.spec, History([Message("user", [prompt])])
-        options = CallOptions(spec, history, {"session_id": whole.options.session_id})
-        super().__init__(spec, whole.model, history, options, None)
+        history = History([Message("user", [prompt])])
+        super().__init__(job.target.spec, whole.model, history, {"session_id": whole.session_id})
         self.job, self.prompt, self._pool = job, prompt, pool
-        self.listeners, self.checks = spec.settings.listeners, spec.settings.checks
+
+    def aborted(self, error: BaseException) -> None:
+        return None
 
     @property
     def spent(self) -> Usage:

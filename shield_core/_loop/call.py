@@ -1,14 +1,17 @@
 """Holds all that changes during one call: its budget, its route, and the attempts so far."""
 
 import time
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from shield_core._events.events import Event, EventName, event_about
-from shield_core._loop.call_options import CallOptions
+from shield_core._loop.configurable import raise_for_clash, settle
+from shield_core._loop.routes import INSTRUCTED
 from shield_core._loop.send import RequestSender
 from shield_core._loop.spec import OutputSpec
-from shield_core._loop.steps import ChooseExamples, Flow
-from shield_core._loop.streaming import Previews
+from shield_core._loop.steps import ChooseExamples, Flow, Preview, Run
+from shield_core._loop.streaming import Previews, StreamBuffer
 from shield_core._loop.targets import Allowance, AttemptResult, Plan
 from shield_core._loop.tools import ToolCalls
 from shield_core._prompt.feedback import as_text, repair_turns
@@ -17,11 +20,16 @@ from shield_core._providers.responses import finish_of
 from shield_core._providers.vendors import ModelInfo
 from shield_core._read.context import ValidationContext
 from shield_core._read.result import ParseResult
+from shield_core._read.tool_arguments import Tool
+from shield_core._read.tool_calls import Toolbox
 from shield_core._types.errors import AbortedCall
 from shield_core._types.issues import Suspicion
-from shield_core._types.messages import History, Reply, Turn, Usage
+from shield_core._types.messages import Delta, History, Reply, Turn, Usage
 from shield_core._types.options import Settings
 from shield_core._types.results import Attempt
+
+if TYPE_CHECKING:
+    from shield_core._loop.outcome import Outcome  # noqa: F401
 
 
 class Budget:
@@ -68,21 +76,16 @@ class AttemptLog:
     def __init__(self, spec: OutputSpec, model_name: str = "", session_id: str | None = None) -> None:
         self._spec, self._model_name, self._session_id = spec, model_name, session_id
         self._started = time.monotonic()
-        self._turns: list[Turn] = []
+        self.earlier_turns: list[Turn] = []  # Every reply and feedback turn before the last reply.
         self.attempts: list[Attempt] = []
         self.usage = Usage()
         self.last = Reply("")
         self._first_attempts: list[Attempt] = []  # Not retries. A document has one for each chunk.
 
-    @property
-    def turns(self) -> tuple[Turn, ...]:
-        """Every reply and feedback turn, the last reply included."""
-        return *self._turns, *as_text(self.last)
-
     def add(self, route: str, reply: Reply, feedback: str | None = None) -> None:
         """Record an answered request, and the feedback on the reply before it. `set_result` completes it."""
         if self.attempts:
-            self._turns += repair_turns(self.last, feedback) if feedback else as_text(self.last)
+            self.earlier_turns += repair_turns(self.last, feedback) if feedback else as_text(self.last)
             self.attempts[-1] = replace(self.attempts[-1], feedback=feedback)
         spent = Usage() if reply.is_cached else reply.usage
         self.usage = self.usage + spent if self.attempts else spent
@@ -94,7 +97,7 @@ class AttemptLog:
     def add_part(self, part: "AttemptLog", *, is_retry: bool) -> None:
         """Add the attempts of the call that read one chunk of a document."""
         if part.attempts:
-            self._turns += (*as_text(self.last), *part._turns)
+            self.earlier_turns += (*as_text(self.last), *part.earlier_turns)
             self.attempts += part.attempts
             self.usage += part.usage
             self.last = part.last
@@ -132,23 +135,40 @@ class AttemptLog:
         )
 
 
-class Call:
-    """Holds the state of one call, and sends its requests."""
+class Call(Run["Outcome"]):
+    """Holds the state of one call, and sends its requests. A subclass says in `flow` what it asks for."""
 
     def __init__(
         self,
         spec: OutputSpec,
         model: ModelInfo,
         history: History,
-        options: CallOptions,
-        tools: ToolCalls | None,
+        options: Mapping[str, Any],
+        tools: Sequence[Tool] = (),
     ) -> None:
-        self.spec, self.model, self.history, self.options = spec, model, history, options
-        self.tools = tools  # The caller's own. The model may call them whatever it is asked for.
-        self.budget = Budget(spec.settings)
+        settings = spec.settings
+        self.spec, self.model, self.history = spec, model, history
+        self.listeners, self.checks = settings.listeners, settings.checks
+        options, self.other_meanings = settle(spec, history, options) if options else ({}, {})
+        self.session_id: str | None = options.get("session_id") or settings.session_id
+        self.source: str | None = (options.get("source") or settings.source) if spec.wants_value else None
+        source = (self.source or history.source) if spec.wants_value else None
+        self.context = spec.context(source, options.get("context"))
+
+        self.tools: ToolCalls | None = None  # The caller's. The model may call them whatever it is asked for.
+        self.buffer: StreamBuffer | None = None
+        if tools or model.other_tools or not spec.wants_value:
+            toolbox = Toolbox(tools, settings, history, model.tool_choice)
+            is_checked = not spec.wants_value or (bool(tools) and settings.check_tools)
+            self.tools = ToolCalls(
+                spec, self.context, toolbox=toolbox, is_checked=is_checked, runs_tools=model.runs_tools
+            )
+            self.buffer = StreamBuffer(spec, toolbox.tools) if is_checked else None
+        self.previews = Previews(spec) if settings.partials else None
+
+        self.budget = Budget(settings)
         self.sender = RequestSender(spec, model, history)
-        self.log = AttemptLog(spec, model.name, options.session_id)
-        self.previews = Previews(spec, tools)
+        self.log = AttemptLog(spec, model.name, self.session_id)
         self.asked_about: set[str] = set()  # The subjects of the suspicions that the model has been told of.
 
     @property
@@ -181,7 +201,8 @@ class Call:
         """Send one request, and parse the reply. Only a request that is answered is paid for."""
         if plan.cause:
             yield self.log.event("repair.attempt", self.sender.route, plan.cause)
-        self.previews.begin(plan.target, attempt=len(self.log.attempts))
+        if self.previews:
+            self.previews.begin(plan.target, attempt=len(self.log.attempts))
         sent = yield from self.sender.send(plan, self.spent)
         self.log.add(self.sender.route, sent.reply, plan.feedback)
         if plan.cause:
@@ -194,7 +215,8 @@ class Call:
         if self.tools and not self.tools.is_answer(reply, route):
             target = self.tools
         result = target.parse(reply, finish, context)
-        self.options.raise_for_clash(target, result)
+        if self.other_meanings:
+            raise_for_clash(self.other_meanings, target, result)
         return AttemptResult(
             plan,
             route,
@@ -216,3 +238,21 @@ class Call:
     def record(self, attempt: AttemptResult) -> None:
         self.log.set_result(attempt)
         self.sender.learn_from(attempt)
+
+    def preview(self, delta: Delta) -> Iterable[Preview]:
+        if self.buffer is None:
+            return self.previews.feed(delta, self.sender.wrapper) if self.previews else ()
+        if self.log.attempts:  # The words of a retry would repeat those that have been shown.
+            return ()
+        # Where the prompt asks for the value, any text may turn out to be part of the answer.
+        self.buffer.holds_the_rest |= self.spec.wants_value and self.sender.route in INSTRUCTED
+        return self.buffer.feed(delta)
+
+    def restart_preview(self) -> None:
+        if self.buffer:
+            self.buffer.restart()
+
+    def aborted(self, error: BaseException) -> Event | None:
+        if not (self.spec.wants_value or self.log.attempts):  # An agent's own request failed.
+            return None
+        return self.log.abort(self.sender.route, error)

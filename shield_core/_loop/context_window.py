@@ -33,7 +33,7 @@ class ContextOverflowDetector:
     def _is_too_short(self, request: Request, reply: Reply) -> bool:
         """Tell whether a retry was counted at fewer tokens than the first request and the new turns need."""
         tokens, previous, self._last = reply.usage.input_tokens, self._last, reply
-        if not (tokens and self._model.vendor.may_be_local):  # Hosted services answer with an error.
+        if not tokens:
             return False
         if tokens == self._model.context_size:  # A last turn that is too long is shortened to exactly this.
             return True

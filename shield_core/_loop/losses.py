@@ -37,8 +37,6 @@ class Loss(RawIssue):
 def check_for_losses(attempt: AttemptResult) -> ParseResult:
     """Return the attempt's result, failed if it has a loss that the model has not been told of yet."""
     result, earlier = attempt.result, attempt.plan.earlier
-    if not earlier:
-        return result
     found = _in_calls(result, earlier) if isinstance(result, ToolCallsResult) else _in_value(attempt, earlier)
     told = {issue for each in earlier for issue in each.result.issues}
     losses = [loss for loss in dict.fromkeys(found) if loss not in told]

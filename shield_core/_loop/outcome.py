@@ -1,7 +1,7 @@
 """Ends a call: with a value, with tool calls for the agent to run, or with an error."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ from shield_core._loop.targets import AttemptResult
 from shield_core._loop.tools import CheckedToolCalls, calls_to_run
 from shield_core._parse.decode import dump_exactly
 from shield_core._parse.finished import repetition_at_end
-from shield_core._prompt.feedback import issue_lines
+from shield_core._prompt.feedback import as_text, issue_lines
 from shield_core._providers.responses import classify, finish_of
 from shield_core._read.tool_calls import ToolCallsResult
 from shield_core._types.errors import ERROR_FOR, ShieldError
@@ -30,13 +30,17 @@ class Outcome:
     json: str | None
     error: ShieldError | None
     attempts: Attempts
-    turns: tuple[Turn, ...]  # Every reply and feedback turn, the last reply included.
+    earlier_turns: Sequence[Turn]  # Every reply and feedback turn before `reply`.
     reply: Reply
     gather_evidence: Callable[[], dict[str, Evidence]] = dict  # Called only for `include_raw`.
     checked: CheckedToolCalls | None = None
     answers_our_turns: bool = False  # The reply followed turns of ours, which the caller's history lacks.
     paused: tuple[Reply, ...] = ()  # The earlier parts of the reply's turn, if the provider paused it.
     is_divided: bool = False  # Its chunk proved too long, and will be read again in smaller chunks.
+
+    @property
+    def turns(self) -> tuple[Turn, ...]:
+        return *self.earlier_turns, *as_text(self.reply)
 
     def record(self, raw: object, as_message: Callable[[Turn], object]) -> dict[str, Any]:
         """Return the dict that `include_raw=True` gives."""
@@ -55,9 +59,13 @@ class Outcome:
         return self.value
 
 
-def conclude(call: Call, attempt: AttemptResult, advice: str = "", partial_data: Any = None) -> Flow[Outcome]:
+def conclude(
+    call: Call, attempt: AttemptResult, advice: str | None = None, partial_data: Any = None
+) -> Flow[Outcome]:
     """Emit the call's last event, and return its outcome. The last two arguments are for its error."""
     log, result = call.log, attempt.result
+    if advice is None:
+        advice = "Allow more output tokens." if result.kind and attempt.hit_limit else ""
     # An agent's clean steps get no event, since they would dilute the repair rate.
     if result.json is not None or result.kind or result.repairs or len(log.attempts) > 1:
         yield log.event("repair.failed" if result.kind else "repair.success", attempt.route, attempt)
@@ -67,8 +75,14 @@ def conclude(call: Call, attempt: AttemptResult, advice: str = "", partial_data:
 def outcome_of(call: Call, attempt: AttemptResult, advice: str = "", partial_data: Any = None) -> Outcome:
     """Turn a call's last attempt into its outcome."""
     log, result = call.log, attempt.result
-    ending = partial(Outcome, attempts=Attempts(log.attempts), turns=log.turns, reply=log.last)
-    ending = partial(ending, answers_our_turns=attempt.answers_our_turns, paused=attempt.paused)
+    ending = partial(
+        Outcome,
+        attempts=Attempts(log.attempts),
+        earlier_turns=log.earlier_turns,
+        reply=log.last,
+        answers_our_turns=attempt.answers_our_turns,
+        paused=attempt.paused,
+    )
     if isinstance(result, ToolCallsResult) and (checked := _checked_calls(call, attempt, result)):
         return ending(None, None, None, checked=checked)
     if result.kind:
@@ -78,7 +92,8 @@ def outcome_of(call: Call, attempt: AttemptResult, advice: str = "", partial_dat
 
 def _evidence(call: Call, attempt: AttemptResult) -> dict[str, Evidence]:
     spec = call.spec
-    for source in call.options.sources:  # The first that holds any of the value is the one that it came from.
+    # The first source that holds any of the value is the one that it came from.
+    for source in (call.context.source, *filter(None, [call.other_meanings.get("source")])):
         evidence = evidence_for(
             spec.validator.schema_index, attempt.result, source, is_private=spec.is_private
         )
@@ -89,7 +104,7 @@ def _evidence(call: Call, attempt: AttemptResult) -> dict[str, Evidence]:
 
 def _checked_calls(call: Call, attempt: AttemptResult, result: ToolCallsResult) -> CheckedToolCalls | None:
     """Add the state of the stream to `calls_to_run`. Return None if the step must fail."""
-    checked, buffer = calls_to_run(call.spec, call.model, attempt.reply, result), call.previews.buffer
+    checked, buffer = calls_to_run(call.spec, call.model, attempt.reply, result), call.buffer
     if not (checked and buffer):
         return checked
     is_as_streamed = not checked.is_repaired and len(call.log.attempts) == 1

@@ -25,9 +25,7 @@ _UNSEEN_SOURCE = (
 
 
 def next_step(call: Call, attempt: AttemptResult) -> Plan | AttemptResult:
-    """Return the next request, or the attempt itself if the loop ends with it."""
-    if attempt.is_ok:
-        return attempt
+    """Return the request that follows a failed attempt, or the attempt itself if the loop ends with it."""
     retry = _plan_retry(call, attempt)
     if isinstance(retry, str):
         return replace(attempt, why_stopped=retry)
@@ -40,10 +38,10 @@ def _plan_retry(call: Call, attempt: AttemptResult) -> Plan | str:
     """Return a retry that may help, or else the reason why none would."""
     result = attempt.result
     if attempt.finish is Finish.CONTEXT_FULL:
-        return call.sender.overflow.advice
+        return call.sender.overflow.advice if call.sender.overflow else ""
     if result.kind in (FailureKind.REFUSAL, FailureKind.TOO_LARGE) or not call.model.can_be_asked:
         return ""
-    if any(map(is_ungrounded, result.issues)) and call.history.has_media and not call.options.source:
+    if any(map(is_ungrounded, result.issues)) and call.history.has_media and not call.source:
         return _UNSEEN_SOURCE  # The value may well stand in an image, and then no reply could ever pass.
     if attempt.finish is Finish.LIMIT:
         return _with_higher_limit(call, attempt)

@@ -27,21 +27,25 @@ def run(call: Call, step: Plan | AttemptResult) -> Flow[AttemptResult]:
         else:
             attempt = yield from review(call, attempt)
             call.record(attempt)
+            if attempt.is_ok:
+                return attempt
         step = next_step(call, attempt)
     return step
 
 
 def resume(call: Call, attempt: AttemptResult) -> Flow[AttemptResult]:
     """Enter the loop with a result that is at hand, such as a value that was joined from several replies."""
-    return (yield from run(call, next_step(call, (yield from review(call, attempt)))))
+    attempt = yield from review(call, attempt)
+    return attempt if attempt.is_ok else (yield from run(call, next_step(call, attempt)))
 
 
 def review(call: Call, attempt: AttemptResult) -> Flow[AttemptResult]:
     """Check a parsed reply for what a schema cannot tell: losses, suspicions and the caller's checks."""
-    result = check_for_losses(attempt)
-    result = weigh_suspicions(result, call.asked_about, can_ask=call.can_retry)
-    yield from call.previews.of_result(attempt.plan.target, result)
-    checks = call.spec.settings.checks
-    if checks and attempt.plan.target.is_complete and result.json is not None and not result.kind:
-        result = yield Checks(checks, result)
+    result = check_for_losses(attempt) if attempt.plan.earlier else attempt.result
+    if result.suspicions or result.if_confirmed:
+        result = weigh_suspicions(result, call.asked_about, can_ask=call.can_retry)
+    if call.previews:
+        yield from call.previews.of_result(attempt.plan.target, result)
+    if call.checks and attempt.plan.target.is_complete and result.json is not None and not result.kind:
+        result = yield Checks(call.checks, result)
     return attempt if result is attempt.result else replace(attempt, result=result)

@@ -10,7 +10,7 @@ from shield_core._loop.spec import OutputSpec
 from shield_core._loop.steps import Request
 from shield_core._loop.targets import AttemptResult, Fields, Plan
 from shield_core._prompt.feedback import alternating
-from shield_core._prompt.few_shot import FewShot, as_text
+from shield_core._prompt.few_shot import NO_FEW_SHOT, as_text
 from shield_core._prompt.instructions import meaning_of_null
 from shield_core._providers import errors
 from shield_core._providers.errors import Rejection
@@ -52,10 +52,12 @@ class RequestSender:
         self._wants_usage = spec.wants_value or spec.settings.token_budget is not None
         self._answered: list[Request] = []
         self._openings: dict[tuple[Route, OutputSpec], str] = {}
-        self.overflow = ContextOverflowDetector(model, history if spec.wants_value else History())
+        self.overflow: ContextOverflowDetector | None = None
+        if model.vendor.may_be_local:  # Hosted services answer with an error.
+            self.overflow = ContextOverflowDetector(model, history if spec.wants_value else History())
         self.highest_limit = model.highest_limit if model.limit_can_change else 0
         self.rejected_limit: int | None = None
-        self.few_shot = FewShot()
+        self.few_shot = NO_FEW_SHOT
         self.has_shown_example = not spec.settings.instructions  # Then the caller's own prompt may.
 
     @property
@@ -124,7 +126,7 @@ class RequestSender:
         """Record an answered request, and correct a finish reason that hides an overflow or a truncation."""
         self._answered.append(request)
         self._facts.lacks_system_role |= not self._has_system_role
-        if self.overflow.has_lost_input(request, reply):
+        if self.overflow and self.overflow.has_lost_input(request, reply):
             return replace(reply, finish_reason="context_length_exceeded")
         return replace(reply, finish_reason="length") if self._used_whole_limit(request, reply) else reply
 
@@ -177,14 +179,15 @@ class RequestSender:
         if self._spec.settings.instructions:
             system = self._opening(target.spec if target.chunk else self._spec)
             turns = _ending_with(turns, self._later_instructions(plan, system))
-        examples = self.few_shot.turns(self.wrapper)
+        turns = turns and alternating(turns)
+        examples = self.few_shot.turns(self.wrapper) if self.few_shot.pairs else ()
         if examples and wants_reasoning_back(self._model.name):  # A made-up turn has none.
             system, examples = f"{system}\n\n{as_text(examples)}".lstrip(), ()
         return Request(
             self.route,
             wire,
             system,
-            (*alternating(turns), *(Turn("assistant", each.text, replay=each) for each in paused)),
+            (*turns, *(Turn("assistant", each.text, replay=each) for each in paused)),
             plan.limit,
             self._wants_usage,
             target.chunk,
@@ -200,7 +203,7 @@ class RequestSender:
             wrapper = self._wrapper_on(route)
             if route in INSTRUCTED or (self._routes.instructs and not self._routes.pinned):
                 opening = self._full_instructions(spec, wrapper)
-                self.has_shown_example |= not self.few_shot
+                self.has_shown_example |= not self.few_shot.pairs
             elif self._model.vendor.hides_schema and route == "native":
                 opening = spec.instructions(wrapper, with_example=False)  # It could only be copied.
             else:
@@ -211,7 +214,7 @@ class RequestSender:
     def _full_instructions(self, spec: OutputSpec, wrapper: str | None) -> str:
         """Return the instructions with their example. `few_shot` takes the place of a generated example."""
         is_callers = not isinstance(spec.settings.example, bool | None)
-        return spec.instructions(wrapper, with_example=is_callers or not self.few_shot)
+        return spec.instructions(wrapper, with_example=is_callers or not self.few_shot.pairs)
 
     def _later_instructions(self, plan: Plan, opening: str) -> str:
         """Return the instructions that the system message lacks, without an example that could be copied."""

@@ -10,7 +10,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from shield_core._events.events import warn
 from shield_core._grounding.source import Source
 from shield_core._prompt.example import Example, example_for
-from shield_core._prompt.few_shot import FewShot
+from shield_core._prompt.few_shot import NO_FEW_SHOT, FewShot
 from shield_core._prompt.instructions import NO_EXAMPLE, OPENING, instructions_for, without_instructions
 from shield_core._prompt.notation import as_json
 from shield_core._providers.client_settings import CHARACTERS_PER_TOKEN
@@ -27,7 +27,6 @@ from shield_core._validate.validator import Validator
 if TYPE_CHECKING:
     from shield_core._providers.vendors import ModelInfo
 
-_NO_FEW_SHOT = FewShot()
 _WITHOUT_EXAMPLE = Example(NO_EXAMPLE, frozenset(), frozenset())
 
 
@@ -39,8 +38,11 @@ class OutputSpec:
     settings: Settings
     validator: Validator
     example: Example
+    is_enabled: bool
+    is_private: bool  # No reply may be quoted, to the model or in an error.
+    grounds: bool
     _instructions: dict[tuple[str | None, bool], str] = field(repr=False)
-    few_shot: FewShot = _NO_FEW_SHOT  # Empty if a function chooses the examples for each call.
+    few_shot: FewShot = NO_FEW_SHOT  # Empty if a function chooses the examples for each call.
     wants_value: bool = True  # False if the reply goes to the caller as it is: as tool calls, or as text.
     is_truncated: Callable[[str], bool] | None = None  # For plain text: whether it is useless unfinished.
 
@@ -48,6 +50,8 @@ class OutputSpec:
         """Check the schema and the options, so that a mistake raises before any request is made."""
         settings, validator = settings_from(options), validator_for(schema)
         vars(self).update(schema=schema, settings=settings, validator=validator, _instructions={})
+        vars(self).update(is_enabled=settings.enabled, is_private=not settings.include_previous_output)
+        vars(self).update(grounds=settings.grounded or validator.has_grounded_fields)
         vars(self).update(example=self._chosen_example())
         if not (settings.few_shot is None or callable(settings.few_shot)):
             vars(self).update(few_shot=FewShot.of(settings.few_shot, self.example_data))
@@ -107,20 +111,8 @@ class OutputSpec:
         return Any if self.schema is None or isinstance(self.schema, dict) else self.schema
 
     @property
-    def is_enabled(self) -> bool:
-        return self.settings.enabled
-
-    @property
-    def is_private(self) -> bool:
-        return not self.settings.include_previous_output
-
-    @property
     def adds_instructions(self) -> bool:
         return self.settings.enabled and self.settings.instructions
-
-    @property
-    def grounds(self) -> bool:
-        return self.settings.grounded or self.validator.has_grounded_fields
 
     def is_answer_tool(self, name: str, tools: Container[str] = (), route: Route = "tool") -> bool:
         """Tell whether a call is to the tool that takes the answer, and to none of the caller's `tools`."""

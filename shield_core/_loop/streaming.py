@@ -2,13 +2,12 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
 from shield_core._loop.spec import OutputSpec
 from shield_core._loop.targets import Fields, Target
-from shield_core._loop.tools import ToolCalls
 from shield_core._parse.decode import dump_exactly, load_exactly, same
 from shield_core._parse.finished import ListItems
 from shield_core._parse.streaming import IncrementalParser, Partial, snapshot_at
@@ -25,29 +24,17 @@ _MAY_OPEN_ANSWER = re.compile(r"[\[{`]")
 
 
 class Previews:
-    """Turns the pieces of one call's replies into what its stream shows."""
+    """Turns the pieces of one call's replies into snapshots or items, as `partials` asks."""
 
-    def __init__(self, spec: OutputSpec, tools: ToolCalls | None) -> None:
+    def __init__(self, spec: OutputSpec) -> None:
         self._spec, self._wanted = spec, spec.settings.partials
         self._shown: dict[Path, tuple[Any, Any]] = {}  # Each item as data, and as its own type.
         self._parsers: list[Any] = []  # One for the text, and one for a call's arguments.
         self._attempt = 0
-        self.buffer = StreamBuffer(spec, tools.toolbox.tools) if tools and tools.is_checked else None
 
     def begin(self, target: Target, attempt: int) -> None:
         self._target, self._attempt, self._parsers = target, attempt, []
         self._contexts: dict[Path, ValidationContext | None] = {}
-
-    def feed(
-        self, delta: Delta, wrapper: str | None, *, is_instructed: bool
-    ) -> Iterable[Partial | Item | Delta]:
-        if self.buffer is None:
-            return self._of_value(delta, wrapper) if self._wanted else ()
-        if self._attempt:  # Its words would repeat those that have been shown.
-            return ()
-        # Where the prompt asks for the value, any text may turn out to be part of the answer.
-        self.buffer.holds_the_rest |= self._spec.wants_value and is_instructed
-        return self.buffer.feed(delta)
 
     def of_result(self, target: Target, result: ParseResult) -> Iterator[Partial | Item]:
         """Yield what could not be shown while the reply streamed, such as a value with fields merged in."""
@@ -70,10 +57,11 @@ class Previews:
             for path, items in outermost_lists(data):
                 for index, item in enumerate(items):
                     yield from self._offer(whole, path, index, dump_exactly(item), trusts=True)
-        elif self._wanted and data is not None:
+        elif data is not None:
             yield Partial(json.loads(dump_exactly(data)), self._attempt)
 
-    def _of_value(self, delta: Delta, wrapper: str | None) -> Iterator[Partial | Item]:
+    def feed(self, delta: Delta, wrapper: str | None) -> Iterator[Partial | Item]:
+        """Yield what a piece of the reply adds to the value."""
         validator, target = self._spec.validator, self._target
         kind = ListItems if self._wanted == "items" else IncrementalParser
         self._parsers = self._parsers or [kind(validator.types, validator.names, wrapper) for _ in range(2)]

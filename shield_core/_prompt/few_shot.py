@@ -31,9 +31,6 @@ class FewShot:
         )
         return cls(pairs, frozenset(copied))
 
-    def __bool__(self) -> bool:
-        return bool(self.pairs)
-
     def worded(self, as_prompt: Callable[[str], str]) -> Self:
         """Word each input as the real one is worded."""
         return replace(self, pairs=tuple((as_prompt(text), data) for text, data in self.pairs))
@@ -48,6 +45,9 @@ class FewShot:
                 Turn("assistant", dump_exactly({wrapper: data} if wrapper else data)),
             )
         )
+
+
+NO_FEW_SHOT = FewShot()
 
 
 def as_text(examples: Iterable[Turn]) -> str:

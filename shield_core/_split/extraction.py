@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from shield_core._loop.call import Call
+from shield_core._loop.configurable import raise_for_clash
 from shield_core._loop.steps import Checks, Flow, Preview
 from shield_core._loop.targets import AttemptResult, Plan, Target
 from shield_core._parse.decode import load_exactly
@@ -94,11 +95,11 @@ class Extraction:
     def __init__(
         self,
         call: Call,
-        whole: Target,
         document: Document,
         runner: Runner,
         on_progress: Callable[[int], object] = lambda characters: None,
     ) -> None:
+        whole = Target(call.spec, call.context)
         self._call, self._whole, self._document, self._runner = call, whole, document, runner
         self._on_progress, self._index = on_progress, whole.spec.validator.public_index
         self._spec = whole.spec.for_part(chunk_validator(whole.spec.validator), check=None)
@@ -121,7 +122,8 @@ class Extraction:
             attempt = yield from self._settle(Join(self._index, self._answers))
         except _Stopped as stopped:
             return stopped.attempt, stopped.partial_data
-        yield from self._call.previews.of_joined(self._whole, attempt.result.data)
+        if self._call.previews:
+            yield from self._call.previews.of_joined(self._whole, attempt.result.data)
         return attempt, None
 
     def _read_across_boundaries(self) -> Flow[None]:
@@ -190,7 +192,7 @@ class Extraction:
 
     def _previews(self) -> Iterator[Preview]:
         """Show the value of the chunks that have been read without a gap, as it grows by a tenth."""
-        if not self._whole.spec.settings.partials:
+        if not self._call.previews:
             return
         self._answers.sort(key=lambda answer: answer.chunk.start)
         count, end = 0, 0
@@ -234,7 +236,7 @@ class Extraction:
             issues = [RawIssue(path, _NOT_FOUND) for path in join.missing]
             raise self._stop(join, issues, "Allow null for it, or give it a default.")
         result = self._whole.validate(join.data, join.origin)
-        self._call.options.raise_for_clash(self._whole, result)
+        raise_for_clash(self._call.other_meanings, self._whole, result)
         if spec.settings.checks and not (result.kind or join.open):
             result = yield Checks(spec.settings.checks, result)
         if not (result.kind or join.open):

@@ -55,12 +55,12 @@ class JoinedValue(Target):
 class Split:
     """Gets one call's value in parts, and keeps what it has so far for an error's `partial_data`."""
 
-    def __init__(self, call: Call, whole: Target) -> None:
-        self._call, self._index = call, whole.spec.validator.public_index
-        self._whole = JoinedValue(whole.spec, whole.context, lengths={})
+    def __init__(self, call: Call) -> None:
+        self._call, self._index = call, call.spec.validator.public_index
+        self._whole = JoinedValue(call.spec, call.context, lengths={})
         self._value = PartialValue({})
         self._list: LongList | None = None  # The one that is being fetched.
-        self._document = Document(call.options.source or "")
+        self._document = Document(call.source or "")
         self._found: Any = None  # What the source's chunks gave, if they were read and one failed.
 
     def after(self, attempt: AttemptResult) -> Flow[AttemptResult]:
@@ -103,7 +103,7 @@ class Split:
             )
         if self._list:
             return self._list.advice(attempt)
-        return "" if call.options.source else LongList.PASS_A_SOURCE
+        return "" if call.source else LongList.PASS_A_SOURCE
 
     def partial_data(self, attempt: AttemptResult) -> Any:
         if attempt.is_ok:
@@ -121,9 +121,7 @@ class Split:
     def _in_chunks(self, chunks: list[Chunk], cause: AttemptResult | None) -> Flow[AttemptResult]:
         """No request can hold the whole source, so every field has to come from its chunks."""
         call = self._call
-        extraction = Extraction(
-            call, Target(call.spec, self._whole.context), self._document, InSameCall(call)
-        )
+        extraction = Extraction(call, self._document, InSameCall(call))
         try:
             attempt, self._found = yield from extraction.read(chunks, cause)
         except SplitStopped as stopped:

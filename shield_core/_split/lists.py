@@ -67,7 +67,7 @@ class LongList:
 
     def __init__(self, call: Call, value: PartialValue, path: Path) -> None:
         self._call, self._path, self._source = call, path, shown_source(call)
-        self._spec, self._document = _spec_for_list(call.spec, path), Document(call.options.source or "")
+        self._spec, self._document = _spec_for_list(call.spec, path), Document(call.source or "")
         self._has_divided_last = False  # Whether the latest truncated reply's text could be divided.
         self.value = PartialValue(load_exactly(dump_exactly(value.data)) if path else [], value.origin)
         self._places: dict[Hashable, list[int]] = defaultdict(list)  # Where each distinct item stands.
@@ -92,7 +92,7 @@ class LongList:
 
     def advice(self, attempt: AttemptResult) -> str:
         """Say what the caller can do about a list that could not be fetched."""
-        if self._call.options.source and not self._source:
+        if self._call.source and not self._source:
             return "The source is not in the messages, word for word, so it cannot be divided."
         if self._source:
             part = _slice_of(attempt)
@@ -255,7 +255,7 @@ class LongList:
 
     def _slice(self, chunk: Chunk | None = None) -> ListSlice:
         """Return the target for the items that come next, from a chunk of the source or from all of it."""
-        whole, start = self._call.options.context, len(self.items)
+        whole, start = self._call.context, len(self.items)
         context = self._spec.context_within(whole, chunk.source if chunk else whole.source)
         return ListSlice(
             self._spec,

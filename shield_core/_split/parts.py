@@ -50,7 +50,7 @@ def ask_for_part(
 
 def shown_source(call: Call) -> str:
     """Return the caller's source if their messages hold it, so that a chunk can take its place."""
-    source = (call.options.source or "").strip()
+    source = (call.source or "").strip()
     return source if source and any(source in text for text in call.history.inputs) else ""
 
 
