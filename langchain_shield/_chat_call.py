@@ -1,7 +1,7 @@
 """One call of a shielded model that has tool calls or JSON to check."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from langchain_core.language_models import LanguageModelInput
@@ -43,13 +43,13 @@ class ShieldedCall(Runnable[LanguageModelInput, Any]):
     ) -> tuple[Run[Outcome], ModelTransport]:
         messages, model = to_messages(input), self.model.configured(config)
         info = model.describe(messages, runs_tools=True)
-        info = replace(info, other_tools=bool(self.tools), tool_choice=info.tool_choice or self.tool_choice)
+        info.other_tools, info.tool_choice = bool(self.tools), info.tool_choice or self.tool_choice
         transport = transport_to(model, messages, config)
         transport.asks_for_usage = self.asks_for_usage
         if self.route != "auto":
             transport.conversation.usual_route = self.route
         if self.own_format and self.route in ("auto", "native"):
-            info = replace(info, supports={**info.supports, "native": True})
+            info.supports["native"] = True
             transport.own_format, transport.conversation.usual_route = self.own_format, "native"
         options = call_options({}, config.get("configurable", {}))
         return begin(

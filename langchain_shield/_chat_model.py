@@ -14,7 +14,7 @@ from pydantic import Field
 
 from langchain_shield import _internals
 from langchain_shield._chat_call import RecordCall, ShieldedCall
-from langchain_shield._convert import is_grounded, spec_for_tools, to_tool
+from langchain_shield._convert import is_grounded, to_tool
 from langchain_shield._model import AnyRunnable, BoundModel, Shielded, without_tools
 from langchain_shield._runnable import RunnableWithRepair
 from langchain_shield._streaming import as_chunk
@@ -154,7 +154,7 @@ class ShieldedChatModel(BaseChatModel, Shielded):
         if configured is None and wanted in (None, {"type": "text"}):
             if not tools or model.is_structured:
                 return None
-            spec = spec_for_tools(options)
+            spec = OutputSpec.for_tools(options)
             if spec.settings.check_tools:
                 return call(spec, model)
             refuse_grounded(map(to_tool, tools), "check_tools=False")
@@ -166,9 +166,8 @@ class ShieldedChatModel(BaseChatModel, Shielded):
         model = replace(model, kwargs={n: v for n, v in model.kwargs.items() if n not in own_format})
         if wanted == {"type": "json_object"}:
             wanted, options = None, preferring("json_mode", model.describe()) | options
-        spec = OutputSpec(
-            wanted if configured is None else configured, options, model.describe(runs_tools=True)
-        )
+        spec = OutputSpec.shared(wanted if configured is None else configured, options)
+        spec.check_model(model.describe(runs_tools=True))
         sends_own = configured is None and client_settings.route_set_in(own_format) == "native"
         # Given a class, OpenAI's SDK validates by itself and loses the reply.
         sends_own &= isinstance(wanted, dict) and wanted.get("type") == "json_schema"

@@ -1,7 +1,7 @@
 """Converting LangChain's messages, replies and tools into the core's."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from inspect import isfunction, ismethod
 from typing import Any
@@ -14,7 +14,15 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel
 
 from shield_core import Usage
-from shield_core._adapter import Message, OutputSpec, Reply, Tool, ToolCall, logprobs_in, responses
+from shield_core._adapter import (
+    Message,
+    Reply,
+    Tool,
+    ToolCall,
+    cached_per_object,
+    logprobs_in,
+    responses,
+)
 
 Block = dict[str, Any]
 
@@ -191,17 +199,6 @@ def _calls(message: AIMessage) -> Iterator[ToolCall]:
 # Tools
 
 
-def spec_for_tools(options: Mapping[str, Any]) -> OutputSpec:
-    """Return the spec of a step that only checks calls. A safety option for an answer raises."""
-    is_plain = all(isinstance(value, int | str) for value in options.values())
-    return _shared_spec(**options) if is_plain else OutputSpec.for_tools(options)
-
-
-@lru_cache(64, typed=True)
-def _shared_spec(**options: Any) -> OutputSpec:
-    return OutputSpec.for_tools(options)
-
-
 def to_tool(given: Any) -> Tool:
     """Describe anything that `bind_tools` takes. Only a `BaseTool` with a model validates for itself."""
     if isinstance(given, tools.BaseTool):
@@ -209,19 +206,20 @@ def to_tool(given: Any) -> Tool:
             return Tool(given.name, {**given.args_schema, "title": given.name})
         if isinstance(given, tools.Tool) and not given.args_schema:  # It takes one text, under any key.
             return Tool(given.name)
-        schema = _arguments_model(given.args_schema, given.tool_call_schema)  # type: ignore[arg-type]
-        return Tool(given.name, schema or _from_definition(given).schema, rejects_invalid=True)
+        return _from_base_tool(given, given.name, given.args_schema)
     if isinstance(given, type) or isfunction(given) or ismethod(given):
         return _from_code(given)
     return _from_definition(given)
 
 
-@lru_cache(256)
-def _arguments_model(own: Any, sent: Any) -> type[BaseModel] | None:
+@cached_per_object
+def _from_base_tool(given: tools.BaseTool, name: str, own: Any) -> Tool:
     """Prefer the tool's own model: the one that is sent leaves out injected arguments, but validators too."""
+    sent: Any = given.tool_call_schema
     has_injected = getattr(own, "model_fields", {}).keys() != getattr(sent, "model_fields", {}).keys()
     chosen = sent if has_injected or own is None else own
-    return chosen if issubclass(chosen, BaseModel) else None  # It may be of Pydantic 1.
+    is_usable = issubclass(chosen, BaseModel)  # It may be of Pydantic 1.
+    return Tool(name, chosen if is_usable else _from_definition(given).schema, rejects_invalid=True)
 
 
 @lru_cache(256)

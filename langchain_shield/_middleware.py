@@ -13,7 +13,7 @@ from langchain_core.runnables import ensure_config
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from langchain_shield import _internals
-from langchain_shield._convert import FEEDBACK, history_of, spec_for_tools, to_tool
+from langchain_shield._convert import FEEDBACK, history_of, to_tool
 from langchain_shield._messages import error_result, message_of
 from langchain_shield._model import BoundModel
 from langchain_shield._results import final_message
@@ -34,6 +34,7 @@ from shield_core._adapter import (
 
 Strategy = ToolStrategy[Any] | ProviderStrategy[Any]
 
+_REQUEST_FIELDS = [each.name for each in fields(ModelRequest)]
 _TOO_EARLY = "Answer once the other tools have run."
 _NOT_OFFERED = "This tool is not offered. Give your answer through the one that is."
 _SUBAGENTS = (
@@ -78,9 +79,9 @@ class ShieldMiddleware(AgentMiddleware):
         options = {**(model.shield_options or {}), "enabled": True, "check_tools": True, **self._options}
         if (schema := request.response_format) is not None:
             is_strategy = isinstance(schema, AutoStrategy | ToolStrategy | ProviderStrategy)
-            spec = OutputSpec(schema.schema if is_strategy else schema, options)
+            spec = OutputSpec.shared(schema.schema if is_strategy else schema, options)
         else:
-            spec = spec_for_tools(options)
+            spec = OutputSpec.for_tools(options)
             if not spec.settings.check_tools:  # Having no tools is no reason: inner middleware may add some.
                 refuse_grounded(map(to_tool, request.tools), "check_tools=False")
                 return None
@@ -102,8 +103,10 @@ class _Step:
     ) -> None:
         config = ensure_config()
         # The agent binds its own tools, in place of any that the model came with.
-        kwargs = {name: value for name, value in model.kwargs.items() if name not in ("tools", "tool_choice")}
-        model = replace(model, kwargs=kwargs | request.model_settings).configured(config)
+        if model.kwargs:
+            kept = {key: value for key, value in model.kwargs.items() if key not in ("tools", "tool_choice")}
+            model = replace(model, kwargs=kept)
+        model = model.with_kwargs(request.model_settings).configured(config)
         messages = [*filter(None, [request.system_message]), *_with_one_result_each(request.messages)]
         info = model.describe(messages, runs_tools=True)
         strategy = _stock_strategy(request, info) if spec.wants_value else None
@@ -121,7 +124,7 @@ class _Step:
             handler=handler,
         )
         own_options = call_options({}, config.get("configurable", {}))
-        info = _in_agent(info, request, strategy)
+        _add_agent_facts(info, request, strategy)
         self.call = begin(spec, info, history_of(messages), own_options, self._tools)
         self.transport.guard_graph_stream(self.call, wants_value=spec.wants_value)
 
@@ -196,21 +199,13 @@ def _route_of(strategy: Strategy | None) -> Route | None:
     return strategy and ("native" if isinstance(strategy, ProviderStrategy) else "tool")  # type: ignore[return-value]
 
 
-def _in_agent(model: ModelInfo, request: ModelRequest, strategy: Strategy | None) -> ModelInfo:
+def _add_agent_facts(model: ModelInfo, request: ModelRequest, strategy: Strategy | None) -> None:
     """Add to a model's description what the agent has decided, and what it can do."""
-    supports = dict(model.supports)
-    if isinstance(strategy, ProviderStrategy):
-        supports["native"] = True
-    elif strategy:
-        supports |= {"tool": True, "native": False}
-    return replace(
-        model,
-        supports=supports,
-        other_tools=bool(request.tools),
-        takes_another_tool=True,
-        tool_choice=request.tool_choice or model.tool_choice,
-        reports_tool_errors=True,
-    )
+    if strategy:
+        is_native = isinstance(strategy, ProviderStrategy)
+        model.supports |= {"native": True} if is_native else {"tool": True, "native": False}
+    model.other_tools, model.tool_choice = bool(request.tools), request.tool_choice or model.tool_choice
+    model.takes_another_tool = model.reports_tool_errors = True
 
 
 def _with_one_result_each(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
@@ -276,7 +271,7 @@ class _AgentTransport(ModelTransport):
             "tools": tools,
             "tool_choice": tool_choice,
         }
-        given = {each.name: getattr(original, each.name) for each in fields(ModelRequest)}
+        given = {name: getattr(original, name) for name in _REQUEST_FIELDS}
         return _Request(**given | changes).setting_up(
             lambda chosen: chosen if chosen is model.model else self._set_up_other(chosen, request)
         )

@@ -1,7 +1,6 @@
 """Finding the model inside whatever the caller passed, describing it, and setting it up for a request."""
 
 import re
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -24,7 +23,15 @@ from langchain_core.runnables.retry import RunnableRetry
 from langchain_shield import _internals
 from langchain_shield._convert import role_of
 from langchain_shield._messages import Conversation, alternating
-from shield_core._adapter import ModelInfo, Request, Route, client_settings, responses, vendors
+from shield_core._adapter import (
+    ModelInfo,
+    Request,
+    Route,
+    cached_per_object,
+    client_settings,
+    responses,
+    vendors,
+)
 
 AnyRunnable = Runnable[Any, Any]
 AnyModel = BaseLanguageModel[Any]
@@ -40,7 +47,7 @@ class Shielded:
     options: dict[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass
 class BoundModel:
     """A model with its bindings taken off, since `bind_tools` and `model_copy` would lose them."""
 
@@ -113,8 +120,10 @@ class BoundModel:
 
     @property
     def name(self) -> str:
-        names = map(self.fields.get, ("model_name", "model", "model_id", "deployment_name"))
-        return next((name for name in names if isinstance(name, str)), type(self.model).__name__)
+        for name in map(self.fields.get, ("model_name", "model", "model_id", "deployment_name")):
+            if isinstance(name, str):
+                return name
+        return type(self.model).__name__
 
     @property
     def limit(self) -> int | None:
@@ -133,39 +142,31 @@ class BoundModel:
     def conversation(self, messages: Sequence[BaseMessage]) -> Conversation:
         """Begin one call's conversation, by this model's rules for a history."""
         name = self.fields.get("base_model_id") or self.name
-        if _NEEDS_ALTERNATING_ROLES.search(f"{type(self.model).__name__} {name}"):
-            messages = list(alternating(messages))
-        return Conversation(messages, vendors.binds_thinking(name), vendors.wants_reasoning_back(name))
-
-    @property
-    def _vendor(self) -> vendors.Vendor:
-        if _internals.is_configurable(self.model):  # No route can be ruled out before a call names the model.
-            return vendors.Vendor()
-        if provider := provider_of(self.model):
-            address = provider.address and responses.at(self.model, provider.address)
-            return _listed_vendor(provider, self.name, address)
-        return _unlisted_vendor(self.model)
+        alternates, binds_thinking, wants_reasoning = _history_rules(type(self.model).__name__, name)
+        messages = list(alternating(messages)) if alternates else messages
+        return Conversation(messages, binds_thinking, wants_reasoning)
 
     def describe(self, messages: Sequence[BaseMessage] = (), *, runs_tools: bool = False) -> ModelInfo:
         """Return what the core needs to know of the model. With `runs_tools`, the caller runs its calls."""
-        fields, limit = self.fields, self.limit
+        fields, kwargs, name = self.fields, self.kwargs, self.name
+        limit, stop_sequences, tool_choice = client_settings.read(kwargs, fields)
         profile = fields.get("profile") or {}
         own_route = None if runs_tools else self.own_route
         return ModelInfo(
-            name=self.name,
+            name=name,
             handle=self.model,
-            vendor=self._vendor,
+            vendor=_vendor_of(self.model, name),
             supports=_declared_routes(profile),
             own_route=own_route,
             limit=limit,
             limit_can_change=bool(limit or client_settings.field_for_limit(fields)),
             highest_limit=profile.get("max_output_tokens"),
-            context_size=responses.at(self.kwargs, "options.num_ctx") or fields.get("num_ctx"),
-            has_system_message=any(role_of(message) == "system" for message in messages),
-            other_tools=bool(self.kwargs.get("tools")) and own_route != "tool",
+            context_size=responses.at(kwargs, "options.num_ctx") or fields.get("num_ctx"),
+            has_system_message="system" in map(role_of, messages),
+            other_tools=bool(kwargs.get("tools")) and own_route != "tool",
             runs_tools=runs_tools,
-            stop_sequences=client_settings.stop_sequences_in(self.kwargs, fields),
-            tool_choice=client_settings.tool_choice_in(self.kwargs, fields),
+            stop_sequences=stop_sequences,
+            tool_choice=tool_choice,
         )
 
     def on_route(self, request: Request) -> "BoundModel":
@@ -229,6 +230,12 @@ def without_tools(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in kwargs.items() if name not in dropped}
 
 
+@lru_cache(64)
+def _history_rules(client: str, model_name: str) -> tuple[bool, bool, bool]:
+    alternates = bool(_NEEDS_ALTERNATING_ROLES.search(f"{client} {model_name}"))
+    return alternates, vendors.binds_thinking(model_name), vendors.wants_reasoning_back(model_name)
+
+
 def _declared_routes(profile: dict[str, Any]) -> dict[Route, bool]:
     declared: dict[Route, Any] = {
         "native": profile.get("structured_output"),
@@ -240,7 +247,7 @@ def _declared_routes(profile: dict[str, Any]) -> dict[Route, bool]:
 # Clients
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Provider:
     """What is known of one of LangChain's clients. One that is not listed is asked what it would send."""
 
@@ -270,12 +277,12 @@ def provider_of(model: object) -> Provider | None:
     return None
 
 
-@lru_cache(64)
-def _listed_vendor(provider: Provider, model_name: str, address: object) -> vendors.Vendor:
-    return provider.vendor.serving(model_name, address)
-
-
-def _unlisted_vendor(model: object) -> vendors.Vendor:
+@cached_per_object
+def _vendor_of(model: AnyRunnable, name: str) -> vendors.Vendor:
+    if _internals.is_configurable(model):  # No route can be ruled out before a call names the model.
+        return vendors.Vendor()
+    if provider := provider_of(model):
+        return provider.vendor.serving(name, provider.address and responses.at(model, provider.address))
     if not isinstance(model, BaseChatModel):
         return vendors.UNKNOWN
     binds_tools = type(model).bind_tools is not BaseChatModel.bind_tools
@@ -284,18 +291,11 @@ def _unlisted_vendor(model: object) -> vendors.Vendor:
 
 _MARKER = "a_field_to_look_for"
 _SAMPLE = {"title": "Sample", "description": "A sample.", "type": "object"}
-_stock_routes: dict[int, Route | None] = {}  # By a model's id, for as long as it lives: it is not hashable.
 
 
+@cached_per_object
 def _stock_route(model: BaseChatModel) -> Route | None:
     """Return the route that a model's own `with_structured_output` takes."""
-    if id(model) not in _stock_routes:
-        _stock_routes[id(model)] = _find_stock_route(model)
-        weakref.finalize(model, _stock_routes.pop, id(model), None)
-    return _stock_routes[id(model)]
-
-
-def _find_stock_route(model: BaseChatModel) -> Route | None:
     try:
         bound, kwargs = _internals.stock_call(model, _SAMPLE | {"properties": {_MARKER: {"type": "string"}}})
     except Exception:  # It has no such method, or none that takes a JSON Schema.

@@ -89,11 +89,11 @@ class Step:
         self._spec, self._transport, self._tools, self._caller = spec, transport, tools, caller
 
     def _begin(self) -> Run[Outcome]:
+        model = self._transport.describe()
         # Only an agent turns an exception into a tool's result. Any other caller might run the call.
-        reports_errors = bool(self._caller) and all(
+        model.reports_tool_errors = bool(self._caller) and all(
             map(_internals.refuses_error_argument, map(type, self._tools))
         )
-        model = replace(self._transport.describe(), reports_tool_errors=reports_errors)
         history = history_of(self._transport.prompt, self._caller.known_errors if self._caller else ())
         return begin(self._spec, model, history, tools=list(map(to_tool, self._tools)))
 

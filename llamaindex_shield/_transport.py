@@ -1,6 +1,5 @@
 """Sends the loop's requests in the way that each LlamaIndex client needs, and publishes its events."""
 
-import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,6 +22,7 @@ from shield_core._adapter import (
     Request,
     Transport,
     Turn,
+    cached_per_object,
     client_settings,
     drivers,
     responses,
@@ -78,17 +78,15 @@ def provider_of(llm: object) -> Provider:
 
 _MARKER = "a_field_to_look_for"
 _SAMPLE = {"title": "Sample", "type": "object", "properties": {_MARKER: {"type": "string"}}}
-_is_native: dict[int, bool] = {}  # By an LLM's id, for as long as it lives: it is not hashable.
 
 
-def _unlisted_vendor(llm: LLM) -> vendors.Vendor:
+@cached_per_object
+def _unlisted_vendor(llm: LLM, calls_functions: bool) -> vendors.Vendor:
     """Describe a client by the route that its own `structured_predict` takes."""
-    if id(llm) not in _is_native:
-        kwargs = _internals.structured_kwargs(llm, _SAMPLE)
-        _is_native[id(llm)] = _MARKER in repr(kwargs) and not kwargs.get("tools")
-        weakref.finalize(llm, _is_native.pop, id(llm), None)
-    has_tools = isinstance(llm, FunctionCallingLLM) and llm.metadata.is_function_calling_model
-    stock_route: Any = "native" if _is_native[id(llm)] else "tool" if has_tools else None
+    kwargs = _internals.structured_kwargs(llm, _SAMPLE)
+    is_native = _MARKER in repr(kwargs) and not kwargs.get("tools")
+    has_tools = isinstance(llm, FunctionCallingLLM) and calls_functions
+    stock_route: Any = "native" if is_native else "tool" if has_tools else None
     return vendors.unlisted(stock_route, has_tools=has_tools)
 
 
@@ -150,7 +148,8 @@ class LLMTransport(LlamaIndexTransport):
     def vendor(self) -> vendors.Vendor:
         if isinstance(self.prompt, str):
             return vendors.UNKNOWN
-        vendor, address = self._provider.vendor or _unlisted_vendor(self.llm), self._provider.address
+        vendor = self._provider.vendor or _unlisted_vendor(self.llm, self._metadata.is_function_calling_model)
+        address = self._provider.address
         return vendor.serving(self._metadata.model_name, address and responses.at(self.llm, address))
 
     @cached_property
@@ -165,7 +164,7 @@ class LLMTransport(LlamaIndexTransport):
         """Return what the core needs to know of the LLM."""
         provider, fields, metadata = self._provider, vars(self.llm), self._metadata
         places = (fields, self._settings) if provider.own_settings_win else (self._settings, fields)
-        limit = client_settings.limit_in(*places)
+        limit, stop_sequences, tool_choice = client_settings.read(*places)
         messages = [] if isinstance(self.prompt, str) else self.prompt
         return ModelInfo(
             name=metadata.model_name,
@@ -178,8 +177,8 @@ class LLMTransport(LlamaIndexTransport):
             limit_can_change=bool(limit or provider.limit_option or client_settings.field_for_limit(fields)),
             context_size=self.vendor.context_size and self._settings.get("num_ctx", metadata.context_window),
             has_system_message=any(role_of(message) == "system" for message in messages),
-            stop_sequences=client_settings.stop_sequences_in(*places),
-            tool_choice=client_settings.tool_choice_in(*places),
+            stop_sequences=stop_sequences,
+            tool_choice=tool_choice,
         )
 
     # The conversation

@@ -24,6 +24,7 @@ from shield_core._providers.responses import logprobs_in, most_telling
 from shield_core._providers.streamed_calls import CallAccumulator
 from shield_core._providers.vendors import ModelInfo
 from shield_core._read.tool_arguments import Tool
+from shield_core._types.caching import cached_per_object
 from shield_core._types.messages import Delta, Finish, Message, Reply, ToolCall, Turn
 from shield_core._types.options import Route, explains_options
 
@@ -51,6 +52,7 @@ __all__ = [
     "Transport",
     "Turn",
     "begin",
+    "cached_per_object",
     "call_options",
     "client_settings",
     "drivers",

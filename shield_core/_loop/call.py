@@ -24,7 +24,7 @@ from shield_core._read.tool_arguments import Tool
 from shield_core._read.tool_calls import Toolbox
 from shield_core._types.errors import AbortedCall
 from shield_core._types.issues import Suspicion
-from shield_core._types.messages import Delta, History, Reply, Turn, Usage
+from shield_core._types.messages import NO_REPLY, Delta, History, Reply, Turn, Usage
 from shield_core._types.options import Settings
 from shield_core._types.results import Attempt
 
@@ -79,7 +79,7 @@ class AttemptLog:
         self.earlier_turns: list[Turn] = []  # Every reply and feedback turn before the last reply.
         self.attempts: list[Attempt] = []
         self.usage = Usage()
-        self.last = Reply("")
+        self.last = NO_REPLY
         self._first_attempts: list[Attempt] = []  # Not retries. A document has one for each chunk.
 
     def add(self, route: str, reply: Reply, feedback: str | None = None) -> None:

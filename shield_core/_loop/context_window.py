@@ -8,7 +8,7 @@ import re
 
 from shield_core._loop.steps import Request, SourceChunk
 from shield_core._providers.vendors import ModelInfo
-from shield_core._types.messages import History, Reply, Turn
+from shield_core._types.messages import NO_REPLY, History, Reply, Turn
 
 _SMALLEST_WINDOW = 256
 _FEWEST_CHARACTERS_PER_TOKEN, _MOST_CHARACTERS_PER_TOKEN = 2, 6
@@ -23,7 +23,7 @@ class ContextOverflowDetector:
         self._model, self._history, self._has_overflowed = model, history, False
         # The first request about each chunk, or about the whole input, with its input tokens.
         self._first: dict[SourceChunk | None, tuple[Request, int]] = {}
-        self._last = Reply("")
+        self._last = NO_REPLY
 
     def has_lost_input(self, request: Request, reply: Reply) -> bool:
         """Tell whether the server dropped some of this request. Call it for every answered request."""

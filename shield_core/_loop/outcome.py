@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -22,7 +22,7 @@ from shield_core._types.messages import Finish, Reply, Turn
 from shield_core._types.results import Attempts, Evidence, FailureKind
 
 
-@dataclass(frozen=True)
+@dataclass
 class Outcome:
     """How a call ended. With neither `json` nor `error`, the model called one of the caller's tools."""
 
@@ -105,10 +105,10 @@ def _evidence(call: Call, attempt: AttemptResult) -> dict[str, Evidence]:
 def _checked_calls(call: Call, attempt: AttemptResult, result: ToolCallsResult) -> CheckedToolCalls | None:
     """Add the state of the stream to `calls_to_run`. Return None if the step must fail."""
     checked, buffer = calls_to_run(call.spec, call.model, attempt.reply, result), call.buffer
-    if not (checked and buffer):
-        return checked
-    is_as_streamed = not checked.is_repaired and len(call.log.attempts) == 1
-    return replace(checked, shown=buffer.shown, held=buffer.held if is_as_streamed else None)
+    if checked and buffer:
+        is_as_streamed = not checked.is_repaired and len(call.log.attempts) == 1
+        checked.shown, checked.held = buffer.shown, buffer.held if is_as_streamed else None
+    return checked
 
 
 def _error(call: Call, attempt: AttemptResult, advice: str, partial_data: Any) -> ShieldError:

@@ -9,6 +9,7 @@ from shield_core._providers.errors import Rejection
 from shield_core._providers.schemas import wire_schema
 from shield_core._providers.vendors import ModelInfo, binds_thinking
 from shield_core._read.result import ParseResult
+from shield_core._types.caching import cached_per_object
 from shield_core._types.messages import Reply
 from shield_core._types.options import Route
 from shield_core._types.results import FailureKind
@@ -98,25 +99,18 @@ class ModelFacts:
     )
 
 
-# By the id of a model, for as long as it lives: models are not hashable. Callers often wrap one model anew
-# for each call, so the wrapper is no place for this.
-_by_model: dict[int, ModelFacts] = {}
-
-
+@cached_per_object
 def facts_about(handle: object) -> ModelFacts:
-    """Return what is known of a model object, which is kept for as long as that lives."""
-    if handle is None:
-        return ModelFacts()
-    if id(handle) not in _by_model:
-        weakref.finalize(handle, _by_model.pop, id(handle), None)
-        _by_model.setdefault(id(handle), ModelFacts())
-    return _by_model[id(handle)]
+    """Return what is known of a model. Callers often wrap one anew for each call, so no wrapper keeps it."""
+    return ModelFacts()
 
 
 class RouteFallback:
     """Holds one call's current route, and those that are left to fall back to."""
 
-    def __init__(self, model: ModelInfo, validator: Validator, wanted: Literal["auto"] | Route) -> None:
+    def __init__(
+        self, model: ModelInfo, facts: ModelFacts, validator: Validator, wanted: Literal["auto"] | Route
+    ) -> None:
         routes = usable_routes(model, validator, wanted)
         # Such a model signs its thinking over the system prompt and the tools, so no step of an agent may
         # change them. The system prompt stays that of the best route, and our tool stays on or off.
@@ -125,7 +119,7 @@ class RouteFallback:
             routes = [each for each in routes if (each == "tool") == (self.pinned == "tool")]
         self._cache = RouteCache()
         if len(routes) > 1:
-            self._cache = facts_about(model.handle).routes.setdefault(validator, self._cache)
+            self._cache = facts.routes.setdefault(validator, self._cache)
             routes = [each for each in routes[:-1] if each not in self._cache.unsupported] + routes[-1:]
         self._unsupported: set[Route] = set()
         self._always_instructs = self._has_fallen_back = False

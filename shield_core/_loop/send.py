@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from shield_core._loop.context_window import ContextOverflowDetector
-from shield_core._loop.routes import INSTRUCTED, RouteFallback, facts_about
+from shield_core._loop.routes import INSTRUCTED, ModelFacts, RouteFallback, facts_about
 from shield_core._loop.spec import OutputSpec
 from shield_core._loop.steps import Request
 from shield_core._loop.targets import AttemptResult, Fields, Plan
@@ -45,8 +45,8 @@ class RequestSender:
 
     def __init__(self, spec: OutputSpec, model: ModelInfo, history: History) -> None:
         self._spec, self._model = spec, model
-        self._routes = RouteFallback(model, spec.validator, spec.settings.route)
-        self._facts = facts_about(model.handle)
+        self._facts = ModelFacts() if model.handle is None else facts_about(model.handle)
+        self._routes = RouteFallback(model, self._facts, spec.validator, spec.settings.route)
         self._has_system_role = not self._facts.lacks_system_role
         # An agent's request goes out as it would without us, unless a budget needs the count.
         self._wants_usage = spec.wants_value or spec.settings.token_budget is not None

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -55,14 +56,18 @@ class OutputSpec:
         vars(self).update(example=self._chosen_example())
         if not (settings.few_shot is None or callable(settings.few_shot)):
             vars(self).update(few_shot=FewShot.of(settings.few_shot, self.example_data))
-        if model and settings.enabled:
-            from shield_core._loop.routes import usable_routes  # Slow to import, and only a model needs it.
+        if model:
+            self.check_model(model)
 
-            usable_routes(model, validator, settings.route)
-            self._warn_of_small_limit(model)
+    @staticmethod
+    def shared(schema: Any, options: Mapping[str, Any]) -> "OutputSpec":
+        """Return a spec for an entry point that learns its schema at each call. Most are built only once."""
+        if _is_plain(options):
+            return _cached(validator_for(schema), **options)
+        return OutputSpec(schema, options)
 
-    @classmethod
-    def for_tools(cls, options: Mapping[str, Any]) -> Self:
+    @staticmethod
+    def for_tools(options: Mapping[str, Any]) -> "OutputSpec":
         """Return the spec of an agent's step that asks for no value, so that only its calls are checked."""
         for name in ("grounded", "check"):
             if options.get(name) and options.get("enabled", True):
@@ -72,7 +77,7 @@ class OutputSpec:
                     "tool's argument, annotate that parameter with Grounded(). To check it, give the tool "
                     "a validator."
                 )
-        return cls.for_text(options)
+        return _cached(None, **options) if _is_plain(options) else OutputSpec.for_text(options)
 
     @classmethod
     def for_text(cls, options: Mapping[str, Any], is_truncated: Callable[[str], bool] | None = None) -> Self:
@@ -80,6 +85,25 @@ class OutputSpec:
         spec = cls(None, passthrough_options(options))
         vars(spec).update(wants_value=False, is_truncated=is_truncated)
         return spec
+
+    def check_model(self, model: "ModelInfo") -> None:
+        """Raise if the model lacks the route that is asked for, and warn if its output limit is too small."""
+        from shield_core._loop.routes import usable_routes  # Slow to import, and only a model needs it.
+
+        if not self.is_enabled:
+            return
+        usable_routes(model, self.validator, self.settings.route)
+        if model.limit and model.limit < 2 * (expected := self._fewest_tokens):
+            warn(
+                f"The output limit of {model.limit} tokens is too small for {self.title or 'this schema'}: "
+                f"even a short value takes about {expected}. Set the limit to twice the size that you expect."
+            )
+
+    @cached_property
+    def _fewest_tokens(self) -> int:
+        example = example_for(self.validator)
+        smallest = example.data if example else dict.fromkeys(self.validator.names, "value")
+        return len(as_json(smallest)) // CHARACTERS_PER_TOKEN
 
     def for_part(self, validator: Validator, **changes: Any) -> Self:
         """Return the spec for a part of the value. Its examples are those of the call that it belongs to."""
@@ -182,15 +206,15 @@ class OutputSpec:
             return generated or _WITHOUT_EXAMPLE
         return replace(_WITHOUT_EXAMPLE, data=self.example_data(settings.example, "The example"))
 
-    def _warn_of_small_limit(self, model: "ModelInfo") -> None:
-        example = example_for(self.validator)
-        smallest = example.data if example else dict.fromkeys(self.validator.names, "value")
-        expected = len(as_json(smallest)) // CHARACTERS_PER_TOKEN
-        if model.limit and model.limit < 2 * expected:
-            warn(
-                f"The output limit of {model.limit} tokens is too small for {self.title or 'this schema'}: "
-                f"even a short value takes about {expected}. Set the limit to twice the size that you expect."
-            )
+
+def _is_plain(options: Mapping[str, Any]) -> bool:
+    """Tell whether the options may be cached. The caller's functions and objects must not be kept alive."""
+    return all(isinstance(value, int | str) for value in options.values())
+
+
+@lru_cache(64, typed=True)
+def _cached(validator: Validator | None, /, **options: Any) -> OutputSpec:
+    return OutputSpec(validator, options) if validator else OutputSpec.for_text(options)
 
 
 def passthrough_options(options: Mapping[str, Any]) -> dict[str, Any]:

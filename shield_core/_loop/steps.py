@@ -31,7 +31,7 @@ class SourceChunk:
         return text.replace(self.source, self.part)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Request:
     """What to send: the caller's messages, with `instructions` in the system message and `turns` last."""
 
@@ -66,14 +66,14 @@ def refuse_async(checks: Sequence[Checker]) -> None:
         raise TypeError(_NOT_AWAITED)
 
 
-class Action(ABC):
+class Action:
     """Work that may do I/O, such as a function of the caller's. The flow is sent its result."""
 
-    @abstractmethod
-    def run(self) -> Any: ...
+    def run(self) -> Any:
+        raise NotImplementedError
 
-    @abstractmethod
-    async def arun(self) -> Any: ...
+    async def arun(self) -> Any:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

@@ -119,7 +119,7 @@ class Fields(Target):
         return self.whole.snapshot(result) or (result.data if self.whole.is_complete else None)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     """The next request: what it asks for, and what it says of earlier replies."""
 
@@ -134,7 +134,7 @@ class Plan:
     allowance: Allowance = "max_repairs"
 
 
-@dataclass(frozen=True)
+@dataclass
 class AttemptResult:
     """A reply to a plan, and what came of it."""
 

@@ -76,7 +76,7 @@ def _unless_answer(text: ToolCallsResult, answer: ParseResult) -> ParseResult:
     )
 
 
-@dataclass(frozen=True)
+@dataclass
 class CheckedToolCalls:
     """The tool calls or plain text to return to an agent, when the reply is not the structured answer."""
 
@@ -112,14 +112,14 @@ def calls_to_run(
     errors = {}
     for each in result.calls:
         arguments = (result.issues_of(each) and each.rejected_by_tool) or each.result.json or ""
-        call = replace(each.call, arguments=arguments)
+        call = each.call if arguments == each.call.arguments else replace(each.call, arguments=arguments)
         if needs_ids and (not call.id or any(call.id == earlier.id for earlier in calls)):
             call = replace(call, id=uuid4().hex[:9])  # Mistral takes only nine letters and digits.
         if any(each is other for other in failed):
             errors[call.id] = _error_result(spec, result, each)
         calls.append(call)
-    is_repaired = list(map(_trimmed, calls)) != list(map(_trimmed, reply.calls))
-    return CheckedToolCalls(result.text, tuple(calls), errors, is_repaired)
+    is_same = tuple(calls) == reply.calls or list(map(_trimmed, calls)) == list(map(_trimmed, reply.calls))
+    return CheckedToolCalls(result.text, tuple(calls), errors, is_repaired=not is_same)
 
 
 def _trimmed(call: ToolCall) -> ToolCall:

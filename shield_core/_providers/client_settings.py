@@ -24,7 +24,18 @@ _CHOICE_PATHS = (
     *("tool_config.function_calling_config", "tool_config.functionCallingConfig"),
     *("toolConfig.functionCallingConfig", "toolConfig.function_calling_config"),
 )
+_CHOICE_NAMES = {path.partition(".")[0] for path in _CHOICE_PATHS}
+_ALL_NAMES = {*_MAY_HOLD_LIMIT, *_OTHER_HOLDERS, *_STOP_NAMES, *_CHOICE_NAMES}
 _ANY_TOOL = ("auto", "any", "required", "validated", "mode_unspecified")
+
+
+def read(*settings: Mapping[str, Any]) -> tuple[int | None, tuple[str, ...], object]:
+    """Return the output limit, the stop sequences and the tool choice that the settings hold."""
+    # A client has dozens of fields, and usually none of these is set.
+    given = [each for each in settings if any(map(each.get, _ALL_NAMES.intersection(each)))]
+    if not given:
+        return None, (), None
+    return limit_in(*given), _stop_sequences_in(*given), _tool_choice_in(*given)
 
 
 def route_set_in(settings: Mapping[str, Any]) -> Route | None:
@@ -40,7 +51,7 @@ def route_set_in(settings: Mapping[str, Any]) -> Route | None:
 
 def field_for_limit(fields: Mapping[str, Any]) -> str | None:
     """Return the name of the client's field for an output limit, whether that field is set or not."""
-    return next((name for name in LIMIT_NAMES if name in fields), None)
+    return next(filter(fields.__contains__, LIMIT_NAMES), None)
 
 
 def limit_in(*settings: Mapping[str, Any]) -> int | None:
@@ -64,7 +75,7 @@ def with_limit(settings: Mapping[str, Any], limit: int) -> dict[str, Any]:
     return changed
 
 
-def stop_sequences_in(*settings: Mapping[str, Any]) -> tuple[str, ...]:
+def _stop_sequences_in(*settings: Mapping[str, Any]) -> tuple[str, ...]:
     """Return the stop sequences of all the settings, since clients differ in which of them they send."""
     found: list[object] = []
     for holder in _holders(settings):
@@ -73,7 +84,7 @@ def stop_sequences_in(*settings: Mapping[str, Any]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(each for each in found if each and isinstance(each, str)))
 
 
-def tool_choice_in(*settings: Mapping[str, Any]) -> object:
+def _tool_choice_in(*settings: Mapping[str, Any]) -> object:
     """Return the first tool choice in the settings, as the provider spells it, or None."""
     return next(filter(None, (first(holder, *_CHOICE_PATHS) for holder in _holders(settings))), None)
 

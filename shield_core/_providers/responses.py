@@ -1,7 +1,7 @@
 """Reads the finish reason, usage and log probabilities of any provider's response."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -72,9 +72,14 @@ def first(body: Any, *paths: str) -> Any:
     return None
 
 
-def _possible(body: Any, paths: Sequence[str]) -> Sequence[str]:
+def _possible(body: Any, paths: tuple[str, ...]) -> tuple[str, ...]:
     """Drop the paths whose first key a dict lacks. That is most of them, and following each is slow."""
-    return [path for path in paths if path.partition(".")[0] in body] if type(body) is dict else paths
+    return _starting_with(tuple(body), paths) if type(body) is dict else paths
+
+
+@lru_cache(256)
+def _starting_with(keys: tuple[object, ...], paths: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(path for path in paths if path.partition(".")[0] in keys)
 
 
 def _all_at(body: Any, path: str) -> list[Any]:
@@ -136,22 +141,26 @@ def may_be_truncated(finish_reason: object) -> bool:
 
 def most_telling(*reasons: object) -> str | None:
     """Return the first of a reply's finish reasons that reports trouble, or else the first known one."""
-    rank = {Finish.STOP: 1, Finish.UNKNOWN: 2}
-    best = min(filter(None, reasons), key=lambda reason: rank.get(classify(reason), 0), default=None)
-    return None if best is None else str(getattr(best, "name", best))
+    names = {str(getattr(reason, "name", reason)): None for reason in reasons if reason}
+    return min(names, key=_rank, default=None)
+
+
+@lru_cache(256)
+def _rank(reason: str) -> int:
+    return {Finish.STOP: 1, Finish.UNKNOWN: 2}.get(classify(reason), 0)
 
 
 def finish_reason_in(*bodies: Any) -> str | None:
     """Return the finish reason in the bodies, chunks or metadata of one reply."""
-    if any(at(body, "prompt_feedback.block_reason") for body in bodies):  # Gemini then gives no reason.
-        return "refusal"
     reasons: list[object] = []
     for body in bodies:
-        found = {path: reason for path in _possible(body, FINISH_PATHS) if (reason := at(body, path))}
-        if found.get("normalized_finish_reason") == "other":  # LangChain does not know the provider's word.
-            del found["normalized_finish_reason"]
-        reasons += found.values()
-        if found and _has_unknown_gemini_reason(body):
+        if at(body, "prompt_feedback.block_reason"):  # Gemini then gives no reason.
+            return "refusal"
+        for path in _possible(body, FINISH_PATHS):
+            reason = at(body, path)
+            if (path, reason) != ("normalized_finish_reason", "other"):  # LangChain does not know the word.
+                reasons.append(reason)
+        if _has_unknown_gemini_reason(body):
             reasons.append("other")
     return most_telling(*reasons)
 

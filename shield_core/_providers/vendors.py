@@ -134,14 +134,14 @@ OLLAMA = Vendor(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ModelInfo:
-    """What an adapter knows of the model that it calls."""
+    """What an adapter knows of the model that it calls. It is made anew for each call."""
 
     name: str = ""
     handle: object = None  # The framework's model object. Routes that work are remembered by its identity.
     vendor: Vendor = UNKNOWN  # Its routes are those that the client can send.
-    supports: Mapping[Route, bool] = field(default_factory=dict)  # As far as a profile declares it.
+    supports: dict[Route, bool] = field(default_factory=dict)  # As far as a profile declares it.
     own_route: Route | None = None  # Set if the caller has bound an output format, which we then keep.
     limit: int | None = None  # On output tokens.
     limit_can_change: bool = False

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -38,7 +39,7 @@ class Tool:
     schema: Any = None  # Of the arguments that are the model's to send. None if it is not known.
     rejects_invalid: bool = False  # Whoever is handed its calls validates them, and reports the errors.
 
-    @property
+    @cached_property
     def validator(self) -> Validator:
         # A schema that we cannot use still works for its framework, so such a call is only parsed.
         with suppress(TypeError, ValueError):
@@ -47,7 +48,7 @@ class Tool:
         return validator_for({"title": self.name} if self.name else None)
 
 
-@dataclass(frozen=True)
+@dataclass
 class CheckedCall:
     """A tool call, and what came of reading its arguments."""
 

@@ -30,6 +30,7 @@ from shield_core._types.options import Settings
 from shield_core._types.results import FailureKind, Repair
 from shield_core._validate.validator import Validator
 
+_UNKNOWN = Tool("")
 _MAX_SILENT_TOKENS = 16  # An empty reply that used more had reasoning, which some clients drop.
 
 _BROKEN_CALL = "A tool call could not be read."
@@ -55,14 +56,16 @@ class ToolCallsResult(ParseResult):
 
     @classmethod
     def of(cls, calls: Sequence[CheckedCall], text: str) -> Self:
-        worst = min(calls, key=_rank)
-        confirmed = [replace(each, result=each.result.if_confirmed or each.result) for each in calls]
+        worst, if_confirmed = min(calls, key=_rank), None
+        if any(each.result.if_confirmed for each in calls):
+            confirmed = [replace(each, result=each.result.if_confirmed or each.result) for each in calls]
+            if_confirmed = cls.of(confirmed, text)
         return cls(
             repairs=[repair for each in calls for repair in each.result.repairs],
             kind=worst.result.kind,
             issues=worst.result.issues,
             suspicions=[suspicion for each in calls for suspicion in each.result.suspicions],
-            if_confirmed=cls.of(confirmed, text) if any(each.result.if_confirmed for each in calls) else None,
+            if_confirmed=if_confirmed,
             calls=calls,
             text=text,
             validator=worst.validator,
@@ -190,14 +193,14 @@ class Toolbox:
         name = offered_name(call.name, self.tools)
         # Some servers report "tool_calls" for a truncated call, so no finish reason proves one whole.
         close_brackets = "always" if self._settings.close_brackets == "always" else "never"
-        tool = self.tools.get(name, Tool(""))
-        checked = check_call(replace(call, name=name), tool, finish, self._source, close_brackets)
+        named = call if name == call.name else replace(call, name=name)
+        checked = check_call(named, self.tools.get(name, _UNKNOWN), finish, self._source, close_brackets)
         if is_written or name != call.name:
             checked.result.repairs.append(Repair("tool_call", 0))
         return checked
 
     def _types_of(self, name: str, key: str) -> Set[str]:
-        schema_index = self.tools.get(name, Tool("")).validator.schema_index
+        schema_index = self.tools.get(name, _UNKNOWN).validator.schema_index
         return types_in(schema_index.nodes_under(schema_index.top, key))
 
 

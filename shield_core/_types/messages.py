@@ -17,6 +17,7 @@ _LEFT_OUT_OF = {
     "candidates_token_count": ("thoughts_token_count",),
 }
 _COUNTED = {*_INPUT, *_OUTPUT, *_TOTAL}
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,10 +121,10 @@ class ToolCall:
     def of(cls, id: str | None, name: str | None, arguments: object) -> Self:
         if isinstance(arguments, str):
             return cls(id or "", name or "", arguments)
-        return cls(id or "", name or "", json.dumps(arguments, ensure_ascii=False), is_parsed=True)
+        return cls(id or "", name or "", _as_json(arguments), is_parsed=True)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reply:
     """What the model answered to one request."""
 
@@ -140,6 +141,9 @@ class Reply:
     @property
     def content(self) -> str:
         return "\n".join(call.arguments for call in self.calls) if self.calls else self.text
+
+
+NO_REPLY = Reply("")
 
 
 @dataclass(frozen=True, slots=True)
