@@ -125,6 +125,11 @@ def contenders(url):
             "shield(model)": paying(shield(model)),
         }
 
+    def answering(model, *middleware):
+        agent = create_agent(model, [pay, order], response_format=Invoice, middleware=middleware)
+        assert agent.invoke({"messages": [PROMPT]})["structured_response"] == INVOICE
+        return lambda: agent.invoke({"messages": [PROMPT]})
+
     return {
         "a structured call": {
             "with_structured_output": extracting(model.with_structured_output(Invoice)),
@@ -132,6 +137,11 @@ def contenders(url):
         },
         "an agent's first turn, of two steps": agents(0),
         "its fifth turn": agents(4),
+        "an agent's structured response": {
+            "create_agent": answering(model),
+            "ShieldMiddleware": answering(model, ShieldMiddleware()),
+            "shield(model)": answering(shield(model)),
+        },
     }
 
 

@@ -139,7 +139,9 @@ def to_reply(output: object) -> Reply:
             f"The model gave a {type(output).__name__}, not a message, so its raw reply and finish reason "
             "cannot be checked. Pass the chat model itself, or its with_structured_output() runnable."
         )
-    metadata, refusal = output.response_metadata, _refusal(output)
+    metadata = output.response_metadata
+    is_plain = isinstance(output.content, str) and not any(output.additional_kwargs.values())  # As most are.
+    refusal = "" if is_plain else _refusal(output)
     return Reply(
         text=refusal or answer_text(output),
         finish_reason="refusal" if refusal else responses.finish_reason_in(metadata),
@@ -148,8 +150,8 @@ def to_reply(output: object) -> Reply:
         usage=Usage.reported(vars(output).get("usage_metadata") or metadata.get("token_usage")),
         raw=output,
         logprobs=logprobs_in(metadata) if metadata.get("logprobs") or "logprobs_result" in metadata else (),
-        has_open_server_call=bool(open_server_calls(output)),
-        has_other_output=_has_other_output(output),
+        has_open_server_call=not is_plain and bool(open_server_calls(output)),
+        has_other_output=not is_plain and _has_other_output(output),
     )
 
 
@@ -179,13 +181,14 @@ def _refusal(message: BaseMessage) -> str:
 
 def _calls(message: AIMessage) -> Iterator[ToolCall]:
     """Yield the calls as the model wrote them, where that survives: LangChain closes truncated arguments."""
+    chunks = vars(message).get("tool_call_chunks")
+    if not (calls := chunks or [*message.tool_calls, *message.invalid_tool_calls]):
+        return
     blocks = [*blocks_of(message), *message.additional_kwargs.get("tool_outputs", ())]
     freeform = {each.get("call_id"): each for each in blocks if each.get("type") == "custom_tool_call"}
     written = {block.get("call_id"): block["arguments"] for block in blocks if "arguments" in block}
     for raw in message.additional_kwargs.get("tool_calls") or ():
         written[responses.at(raw, "id")] = responses.at(raw, "function.arguments")
-    chunks = vars(message).get("tool_call_chunks")
-    calls = chunks or [*message.tool_calls, *message.invalid_tool_calls]
     if chunks or len({call["id"] for call in calls}) < len(calls):  # Then an id does not name one call.
         written = {}
     for call in calls:

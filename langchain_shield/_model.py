@@ -136,7 +136,7 @@ class BoundModel:
         forces_tool = self.is_structured or self.kwargs.get("tool_choice") not in (None, "auto", "none")
         if len(tools) == 1 and forces_tool:
             return "tool"
-        route = client_settings.route_set_in(self.kwargs)
+        route = client_settings.route_set_in(self.kwargs) if self.kwargs else None
         return None if route == "text" else route
 
     def conversation(self, messages: Sequence[BaseMessage]) -> Conversation:

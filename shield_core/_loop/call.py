@@ -18,7 +18,6 @@ from shield_core._prompt.feedback import as_text, repair_turns
 from shield_core._prompt.few_shot import FewShot
 from shield_core._providers.responses import finish_of
 from shield_core._providers.vendors import ModelInfo
-from shield_core._read.context import ValidationContext
 from shield_core._read.result import ParseResult
 from shield_core._read.tool_arguments import Tool
 from shield_core._read.tool_calls import Toolbox
@@ -204,36 +203,19 @@ class Call(Run["Outcome"]):
         if self.previews:
             self.previews.begin(plan.target, attempt=len(self.log.attempts))
         sent = yield from self.sender.send(plan, self.spent)
-        self.log.add(self.sender.route, sent.reply, plan.feedback)
+        target, reply, route = plan.target, sent.reply, sent.route
+        self.log.add(route, reply, plan.feedback)
         if plan.cause:
             self.budget.pay(plan.allowance)
         self.asked_about |= {issue.subject for issue in plan.issues if isinstance(issue, Suspicion)}
 
-        target, reply, route = plan.target, sent.reply, self.sender.route
         finish = finish_of(reply.finish_reason, self.model.stop_sequences, has_calls=bool(reply.calls))
-        context = self._as_requested(target.context) if self.spec.wants_value else target.context
         if self.tools and not self.tools.is_answer(reply, route):
             target = self.tools
-        result = target.parse(reply, finish, context)
+        result = target.parse(reply, finish, sent.context)
         if self.other_meanings:
             raise_for_clash(self.other_meanings, target, result)
-        return AttemptResult(
-            plan,
-            route,
-            reply,
-            finish,
-            context,
-            result,
-            sent.was_uninstructed,
-            sent.answers_our_turns,
-            sent.paused,
-        )
-
-    def _as_requested(self, context: ValidationContext) -> ValidationContext:
-        """Tell the context of the wrapper that the request asked for, and of the examples that it showed."""
-        generated = context.example_values if self.sender.has_shown_example else frozenset()
-        shown = generated | self.sender.few_shot.copied
-        return replace(context, wrapper=self.sender.wrapper, example_values=shown)
+        return AttemptResult(plan, finish=finish, result=result, **sent._asdict())
 
     def record(self, attempt: AttemptResult) -> None:
         self.log.set_result(attempt)

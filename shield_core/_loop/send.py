@@ -17,6 +17,7 @@ from shield_core._providers.errors import Rejection
 from shield_core._providers.responses import classify, is_paused
 from shield_core._providers.schemas import WRAPPER_KEY, to_wire, wire_schema
 from shield_core._providers.vendors import ModelInfo, wants_reasoning_back
+from shield_core._read.context import ValidationContext
 from shield_core._types.messages import Finish, History, Reply, Turn, Usage
 from shield_core._types.options import Route
 from shield_core._types.results import FailureKind
@@ -35,6 +36,8 @@ class Sent(NamedTuple):
     """A reply, and what `AttemptResult` keeps of the request that it answers."""
 
     reply: Reply
+    route: Route
+    context: ValidationContext
     was_uninstructed: bool
     answers_our_turns: bool
     paused: tuple[Reply, ...]
@@ -58,7 +61,7 @@ class RequestSender:
         self.highest_limit = model.highest_limit if model.limit_can_change else 0
         self.rejected_limit: int | None = None
         self.few_shot = NO_FEW_SHOT
-        self.has_shown_example = not spec.settings.instructions  # Then the caller's own prompt may.
+        self._has_shown_example = not spec.settings.instructions  # Then the caller's own prompt may.
 
     @property
     def route(self) -> Route:
@@ -86,7 +89,15 @@ class RequestSender:
             request, reply = yield from self._send_once(plan, paused)
             usage += reply.usage
         reply = replace(reply, usage=usage) if paused else reply
-        return Sent(reply, self._withholds_instructions(plan), len(request.turns) > len(paused), paused)
+        context = self._as_requested(plan.target.context) if self._spec.wants_value else plan.target.context
+        answers_our_turns = len(request.turns) > len(paused)
+        return Sent(reply, self.route, context, self._withholds_instructions(plan), answers_our_turns, paused)
+
+    def _as_requested(self, context: ValidationContext) -> ValidationContext:
+        """Tell the context of the wrapper that the request asked for, and of the examples that it showed."""
+        generated = context.example_values if self._has_shown_example else frozenset()
+        shown = generated | self.few_shot.copied
+        return replace(context, wrapper=self.wrapper, example_values=shown)
 
     def learn_from(self, attempt: AttemptResult) -> None:
         """Remember a route that has worked, and leave one that the server has ignored."""
@@ -203,7 +214,7 @@ class RequestSender:
             wrapper = self._wrapper_on(route)
             if route in INSTRUCTED or (self._routes.instructs and not self._routes.pinned):
                 opening = self._full_instructions(spec, wrapper)
-                self.has_shown_example |= not self.few_shot.pairs
+                self._has_shown_example |= not self.few_shot.pairs
             elif self._model.vendor.hides_schema and route == "native":
                 opening = spec.instructions(wrapper, with_example=False)  # It could only be copied.
             else:

@@ -201,7 +201,7 @@ def parse_reply(reply: Reply, finish: Finish, context: ValidationContext) -> Par
     if failed := unfinished(finish):
         return failed
     texts = dict.fromkeys(call.arguments.strip() or "{}" for call in reply.calls) or [reply.text]
-    first, *others = (read_text(text, finish, context) for text in texts)
+    first, *others = [read_text(text, finish, context) for text in texts]
     if finish is Finish.INVALID and first.kind is not FailureKind.SCHEMA:  # The provider rejected it.
         message = "The provider could not read the reply. Write it again, as valid JSON."
         return ParseResult.failure(FailureKind.SYNTAX, message)
