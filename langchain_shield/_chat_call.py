@@ -43,6 +43,8 @@ class ShieldedCall(Runnable[LanguageModelInput, Any]):
     ) -> tuple[Run[Outcome], ModelTransport]:
         messages, model = to_messages(input), self.model.configured(config)
         info = model.describe(messages, runs_tools=True)
+        if self.spec.wants_value:
+            self.spec.check_model(info)
         info.other_tools, info.tool_choice = bool(self.tools), info.tool_choice or self.tool_choice
         transport = transport_to(model, messages, config)
         transport.asks_for_usage = self.asks_for_usage
@@ -86,7 +88,7 @@ class ShieldedCall(Runnable[LanguageModelInput, Any]):
 
     def _needs_run(self, config: RunnableConfig) -> bool:
         """Tell whether to add a run to the trace. An agent's step adds none, so that it looks as before."""
-        return self.spec.wants_value or "run_id" in config or not is_inside_run(config)
+        return not self.tools or "run_id" in config or not is_inside_run(config)
 
     def stream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any
@@ -123,5 +125,8 @@ class RecordCall(ShieldedCall):
     def _present(self, outcome: Outcome, transport: ModelTransport) -> Any:
         record = record_of(outcome, transport.conversation)
         return record if outcome.error else record | {"raw": super()._present(outcome, transport)}
+
+    def _needs_run(self, config: RunnableConfig) -> bool:
+        return True
 
     stream, astream = Runnable.stream, Runnable.astream

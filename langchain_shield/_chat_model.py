@@ -167,7 +167,6 @@ class ShieldedChatModel(BaseChatModel, Shielded):
         if wanted == {"type": "json_object"}:
             wanted, options = None, preferring("json_mode", model.describe()) | options
         spec = OutputSpec.shared(wanted if configured is None else configured, options)
-        spec.check_model(model.describe(runs_tools=True))
         sends_own = configured is None and client_settings.route_set_in(own_format) == "native"
         # Given a class, OpenAI's SDK validates by itself and loses the reply.
         sends_own &= isinstance(wanted, dict) and wanted.get("type") == "json_schema"
