@@ -1,13 +1,13 @@
 """Structured output that is right, or says why it is not. This package needs no framework."""
 
 from shield_core._api import format_instructions, validate_and_repair
-from shield_core._evaluation.rows import to_row
-from shield_core._evaluation.scores import Evaluation, Mistake, Score, evaluate
-from shield_core._events.events import Event
-from shield_core._events.stats import Drift, RepairStats, Tally
 from shield_core._parse.streaming import Partial
 from shield_core._pickles import keep_names_stable
 from shield_core._providers.lint import Advice, check_schema
+from shield_core._report.events import Event
+from shield_core._report.rows import to_row
+from shield_core._report.scores import Evaluation, Mistake, Score, evaluate
+from shield_core._report.stats import Drift, RepairStats, Tally
 from shield_core._schema.annotations import Grounded
 from shield_core._types.errors import (
     ShieldError,

@@ -2,12 +2,12 @@
 
 from typing import Any, TypeVar, Unpack, overload
 
-from shield_core._events.events import EventName, announce, event_about, is_logged
 from shield_core._loop.spec import OutputSpec
 from shield_core._loop.steps import Checks, refuse_async
 from shield_core._providers.responses import finish_of
 from shield_core._read.reader import read_text
 from shield_core._read.result import weigh_suspicions
+from shield_core._report.events import EventName, announce, event_about, is_logged
 from shield_core._types.options import Options, explains_options
 from shield_core._types.results import Verdict
 

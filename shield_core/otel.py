@@ -3,7 +3,7 @@
 import time
 
 from shield_core._adapter.entry import needs_extra
-from shield_core._events.events import Event
+from shield_core._report.events import Event
 
 with needs_extra("otel", "opentelemetry"):
     from opentelemetry import metrics, trace

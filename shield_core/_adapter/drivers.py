@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 from shield_core._adapter.stream_cleanup import aread_and_close, read_and_close
-from shield_core._events.events import Event, announce, only_warning
 from shield_core._loop.steps import Action, Preview, Request, Run, Step, refuse_async
 from shield_core._parse.grammar import MAX_BYTES, byte_size
 from shield_core._providers.error_replies import raise_hidden_error, reply_in
+from shield_core._report.events import Event, announce, only_warning
 from shield_core._types.messages import Delta, Reply
 
 T = TypeVar("T")

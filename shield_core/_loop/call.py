@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from shield_core._events.events import Event, EventName, event_about
 from shield_core._loop.configurable import raise_for_clash, settle
 from shield_core._loop.routes import INSTRUCTED
 from shield_core._loop.send import RequestSender
@@ -21,6 +20,7 @@ from shield_core._providers.vendors import ModelInfo
 from shield_core._read.result import ParseResult
 from shield_core._read.tool_arguments import Tool
 from shield_core._read.tool_calls import Toolbox
+from shield_core._report.events import Event, EventName, event_about
 from shield_core._types.errors import AbortedCall
 from shield_core._types.issues import Suspicion
 from shield_core._types.messages import NO_REPLY, Delta, History, Reply, Turn, Usage

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from shield_core._evidence.evidence import evidence_for
 from shield_core._loop.call import Call
 from shield_core._loop.steps import Flow
 from shield_core._loop.targets import AttemptResult
@@ -16,6 +15,7 @@ from shield_core._parse.finished import repetition_at_end
 from shield_core._prompt.feedback import as_text, issue_lines
 from shield_core._providers.responses import classify, finish_of
 from shield_core._read.tool_calls import ToolCallsResult
+from shield_core._report.evidence import evidence_for
 from shield_core._types.errors import ERROR_FOR, ShieldError
 from shield_core._types.issues import shorten
 from shield_core._types.messages import Finish, Reply, Turn

@@ -8,7 +8,7 @@ from typing import Any
 from shield_core._grounding.source import is_ungrounded
 from shield_core._loop.patch_match import Edits, Matcher, Tree, tree_of
 from shield_core._parse.decode import dump_exactly
-from shield_core._prompt.notation import compact
+from shield_core._prompt.instructions import compact
 from shield_core._read.result import Origin
 from shield_core._schema.index import DEFINITIONS, Node, SchemaIndex, items_of, required_in, types_in
 from shield_core._types.issues import RawIssue, shorten

@@ -8,16 +8,21 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from shield_core._events.events import warn
 from shield_core._grounding.source import Source
 from shield_core._prompt.example import Example, example_for
 from shield_core._prompt.few_shot import NO_FEW_SHOT, FewShot
-from shield_core._prompt.instructions import NO_EXAMPLE, OPENING, instructions_for, without_instructions
-from shield_core._prompt.notation import as_json
+from shield_core._prompt.instructions import (
+    NO_EXAMPLE,
+    OPENING,
+    as_json,
+    instructions_for,
+    without_instructions,
+)
 from shield_core._providers.client_settings import CHARACTERS_PER_TOKEN
 from shield_core._providers.schemas import wire_schema
 from shield_core._read.context import ValidationContext
 from shield_core._read.result import ParseResult
+from shield_core._report.events import warn
 from shield_core._types.issues import RawIssue
 from shield_core._types.options import Route, Settings, settings_from
 from shield_core._types.paths import pointer

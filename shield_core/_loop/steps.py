@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from inspect import isawaitable, iscoroutine, iscoroutinefunction
 from typing import Any, Generic, TypeVar
 
-from shield_core._events.events import Event, warn
 from shield_core._parse.streaming import Partial
 from shield_core._providers.schemas import WireSchema
 from shield_core._read.result import ParseResult
+from shield_core._report.events import Event, warn
 from shield_core._types.errors import ShieldError
 from shield_core._types.issues import RawIssue
 from shield_core._types.messages import Delta, Turn

@@ -126,7 +126,7 @@ def test_a_forked_copy_warns_even_if_its_lock_was_held():
 def test_a_reopened_pickle_warns_only_if_nobody_reads_it(read, monkeypatch, recwarn):
     warnings.simplefilter("ignore", ResourceWarning)
     stored = pickle.dumps(counted(GOOD_CALL))
-    monkeypatch.setattr("shield_core._events.stats._RUN_ID", b"next day")
+    monkeypatch.setattr("shield_core._report.stats._RUN_ID", b"next day")
     stats = pickle.loads(stored)
     stats(GOOD_CALL)
     if read:

@@ -6,8 +6,8 @@ import random
 
 import pytest
 
-from shield_core._evidence.provenance import TokenisedReply, locate
 from shield_core._providers.responses import Token, as_tokens, logprobs_in
+from shield_core._report.provenance import TokenisedReply, locate
 from shield_core._types.paths import scalars
 
 

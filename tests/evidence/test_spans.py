@@ -8,9 +8,9 @@ from typing import Any
 
 import pytest
 
-from shield_core._evidence.evidence import evidence_for
 from shield_core._grounding.source import Source
 from shield_core._read.result import FromChunk, Merged, ParseResult
+from shield_core._report.evidence import evidence_for
 from shield_core._validate import validator_for
 
 

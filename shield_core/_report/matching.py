@@ -16,8 +16,8 @@ from typing import Any, NamedTuple, TypeAlias
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from shield_core._evaluation.assignment import best_pairs
-from shield_core._evaluation.rows import key_text
+from shield_core._report.assignment import best_pairs
+from shield_core._report.rows import key_text
 from shield_core._types.paths import Path, pointer
 
 _WRITTEN_AS_STRINGS = (Decimal, datetime, date, time, timedelta)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from shield_core._events.events import Event, warn
+from shield_core._report.events import Event, warn
 from shield_core._types import html
 from shield_core._types.messages import Usage
 from shield_core._types.results import FailureKind

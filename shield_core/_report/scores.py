@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from shield_core._evaluation.matching import Field, Match, Matcher
-from shield_core._evaluation.rows import Result, read_result
+from shield_core._report.matching import Field, Match, Matcher
+from shield_core._report.rows import Result, read_result
 from shield_core._types import html
 from shield_core._types.paths import pointer
 

@@ -14,9 +14,9 @@ from html import escape
 from itertools import pairwise
 from typing import Any, Self
 
-from shield_core._evidence.provenance import provenance_of
 from shield_core._grounding.source import Scalar, Source, searchable_value
 from shield_core._read.result import ParseResult
+from shield_core._report.provenance import provenance_of
 from shield_core._schema.index import Location, SchemaIndex
 from shield_core._types import html
 from shield_core._types.paths import Path, pointer

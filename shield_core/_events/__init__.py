@@ -1,1 +1,0 @@
-"""Events, and the listeners that count them."""
