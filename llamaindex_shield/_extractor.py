@@ -19,7 +19,7 @@ from pydantic import BaseModel, PrivateAttr, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from llamaindex_shield._program import present
-from llamaindex_shield._transport import LLMTransport, options_for, transport_for, unshielded
+from llamaindex_shield._transport import LLMTransport, options_for, transport_for, unwrapped
 from shield_core import Options
 from shield_core._adapter import (
     ChunkSize,
@@ -85,7 +85,7 @@ class ShieldExtractor(BaseExtractor):
         inherited: dict[str, Any] = {name: value for name, value in options.items() if name not in own}
         super().__init__(show_progress=show_progress, num_workers=num_workers, **inherited)
         model = transport_for(llm, "").describe()
-        self._llm, self._include_raw = unshielded(llm), include_raw
+        self._llm, self._include_raw = unwrapped(llm), include_raw
         self._spec, self._instruction, self._chunk_size = (
             OutputSpec(schema, options_for(llm, own), model),
             instruction,

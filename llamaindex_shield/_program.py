@@ -12,7 +12,7 @@ from llama_index.core.types import BasePydanticProgram
 
 from llamaindex_shield import _internals
 from llamaindex_shield._convert import history_of, with_total_usage
-from llamaindex_shield._transport import LLMTransport, options_for, transport_for, unshielded
+from llamaindex_shield._transport import LLMTransport, options_for, transport_for, unwrapped
 from shield_core import Options
 from shield_core._adapter import (
     PER_CALL,
@@ -48,7 +48,7 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
         include_raw: bool = False,
         **options: Unpack[Options],
     ) -> None:
-        self.prompt, self._llm, self._include_raw = prompt, unshielded(llm), include_raw
+        self.prompt, self._llm, self._include_raw = prompt, unwrapped(llm), include_raw
         self._spec = OutputSpec(output_cls, options_for(llm, options), transport_for(llm, "").describe())
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -13,6 +13,7 @@ from llama_index.core.tools import FunctionTool
 
 from llamaindex_shield import (
     ShieldEvent,
+    ShieldExtractor,
     ShieldOutputParser,
     ShieldProgram,
     ShieldRepairError,
@@ -24,7 +25,7 @@ from shield_core import Partial, format_instructions
 from tests.support import clients
 from tests.support.clients import BAD, GOOD, INVOICE, MODES, TRUNCATED, Invoice
 from tests.support.event_loop import run_async
-from tests.support.server import Say
+from tests.support.server import Say, answer
 
 PROMPT = PromptTemplate("Read: {text}")
 
@@ -211,3 +212,27 @@ def test_query_engine_does_not_swallow_a_misspelt_template():
 def test_oversized_stream_still_gives_a_record():
     llm = ScriptedLLM([" " * 2**25], chunk_size=2**23)
     assert clients.ask(llm, mode="stream", include_raw=True)["parsing_error"].last_error.kind == "too_large"
+
+
+@pytest.mark.parametrize("client", ["li-openai", "li-openai-like", "li-anthropic", "li-ollama"])
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda llm: clients.ask(llm),
+        lambda llm: ShieldExtractor(llm, Invoice).extract_document(clients.PROMPT),
+        lambda llm: shield(llm).complete(clients.PROMPT).raw,
+    ],
+    ids=["program", "extractor", "shield"],
+)
+def test_a_structured_llm_does_not_hide_a_truncated_reply(server, client, ask):
+    server.script(answer(TRUNCATED, "length"), answer(GOOD))
+    assert ask(clients.connect(client, server).as_structured_llm(Invoice)) == INVOICE
+    assert len(server.sent) == 2
+
+
+def test_the_checks_of_a_shield_inside_a_structured_llm_stay_on(server):
+    server.script(answer(GOOD))
+    llm = shield(clients.connect("li-openai", server), check=lambda invoice: False).as_structured_llm(Invoice)
+    for ask in (lambda: clients.ask(llm), lambda: shield(llm).complete(clients.PROMPT)):
+        with pytest.raises(ShieldRepairError, match="A check rejected"):
+            ask()

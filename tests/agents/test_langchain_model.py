@@ -10,16 +10,19 @@ from langchain_core.caches import InMemoryCache
 from langchain_core.globals import set_llm_cache
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import ConfigurableField
+from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
+from pydantic import BaseModel, Field
 
 from langchain_shield import shield
 from langchain_shield.testing import ScriptedChatModel, tool_call
+from shield_core._adapter import OutputSpec
 from tests.agents.test_langchain_history import DONE, PAID, lots, pay
 from tests.support.agents import ASK, Bank, start_agent
 from tests.support.clients import connect
 from tests.support.event_loop import run_async
 from tests.support.invoices import BAD, GOOD, INVOICE, MODES, Invoice
-from tests.support.server import Body, found
+from tests.support.server import Body, Say, answer, found
 
 
 @pytest.mark.parametrize("client", ["lc-openai", "lc-anthropic", "lc-gemini", "lc-ollama"])
@@ -118,14 +121,40 @@ def test_real_client_copies_and_keeps_its_key_out_of_sight():
     assert "sk-secret" not in repr(model) + str(model.to_json())
 
 
-def test_agents_step_adds_no_run_to_the_trace(server):
+@pytest.mark.parametrize(("schema", "last"), [(None, DONE), (Invoice, answer(GOOD))])
+def test_agents_step_adds_no_run_to_the_trace(server, schema, last):
     async def names(model):
-        server.script(pay(), DONE)
-        events = create_agent(model, Bank().tools).astream_events({"messages": [ASK]})
+        server.script(pay(), last)
+        events = create_agent(model, Bank().tools, response_format=schema).astream_events({"messages": [ASK]})
         return [each["name"] async for each in events if each["event"].endswith("_start")]
 
     model = connect("lc-openai", server)
     assert run_async(names(shield(model))) == run_async(names(model))
+
+
+@pytest.mark.parametrize("host", ["middleware", "model"])
+def test_an_agent_builds_its_spec_once(server, host, monkeypatch):
+    server.script(answer(GOOD))
+    agent = start_agent(connect("lc-openai", server), Bank().tools, host=host, response_format=Invoice)
+    agent.ask(ASK)
+    monkeypatch.delattr(OutputSpec, "__init__")
+    assert agent.ask(ASK).value == INVOICE
+
+
+def test_a_change_to_a_tool_or_a_limit_holds_from_the_next_step(server):
+    class Small(BaseModel):
+        amount: int = Field(lt=1000)
+
+    bank, model = Bank(), connect("lc-openai", server)
+    tool = StructuredTool.from_function(bank.pay)
+    agent = start_agent(model, [tool], host="middleware")
+    large, small = (Say(calls=(("pay", f'{{"amount": {amount}}}'),)) for amount in (1250, 125))
+    server.script(large, DONE)
+    agent.ask(ASK)
+    tool.args_schema, model.max_tokens = Small, 300
+    server.script(Say(calls=(("pay", '{"amount": 1'),), finish="length"), large, small, DONE)
+    assert "Error" not in str(agent.ask(ASK).messages)
+    assert (bank.ran, server.sent[1].limits) == ([("pay", 1250), ("pay", 125)], {600})
 
 
 @pytest.mark.parametrize("host", ["middleware", "model"])
