@@ -127,7 +127,7 @@ class Plan:
     turns: tuple[Turn, ...] = ()  # The last reply and the feedback on it. They follow the target's turns.
     limit: int | None = None  # On output tokens. None leaves the model's own.
     cause: "AttemptResult | None" = None  # The failed attempt that this request follows from.
-    feedback: str | None = None  # The feedback alone, for `Attempt.feedback`.
+    feedback: str | None = None  # Only recorded, in `Attempt.feedback`. What is sent is in `turns`.
     issues: tuple[RawIssue, ...] = ()  # Those that the model is being told of.
     repeats: int = 0  # How often it has been told of them before.
     earlier: tuple["AttemptResult", ...] = ()  # The failed attempts at the same value.

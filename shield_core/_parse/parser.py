@@ -4,7 +4,8 @@ A state machine walks the value. Each state is a method that consumes a token an
 Runs of members that are already clean are left to one regular expression, unless positions are wanted.
 
 To add a repair of punctuation, handle the token in the state that meets it, and call `replace` with a new
-repair code. Repairs inside a string are in strings.py, and those around the value are in scanner.py.
+repair code. Update the patterns that look ahead for the token too, here and in grammar.py and prose.py.
+Repairs inside a string are in strings.py, and those around the value are in scanner.py.
 """
 
 import json

@@ -1,7 +1,8 @@
 """Reads a provider's error, and sorts it by what can be done about it.
 
-An error may reject the route, the output limit or another part of the request. A provider's new wording
-goes into one of the patterns here.
+An error may reject the route, the output limit or another part of the request. Try a new wording on
+`rejection` first. One that rejects the output format goes in `_ROUTE`, and if its status is in
+`_NOT_OFFERED`, in `_NOT_SUPPORTED` too.
 """
 
 import json

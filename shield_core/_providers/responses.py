@@ -13,6 +13,7 @@ from shield_core._types.messages import Finish, Usage
 UNEXPLAINED_BAD_CALL = "tool_use_failed_no_cause"  # Our own finish reason. See `may_be_truncated`.
 
 _CHAT_TOKEN = pattern(f"{SPECIAL_TOKEN}|{OTHERS_TURN}|{OWN_TURN}")
+# Words with spaces between them, so a comment cannot stand inside. `Finish` says what each group means.
 _SPELLINGS = {
     Finish.STOP: """stop end_turn stop_sequence tool_calls tool_call tool_use function_call
         complete completed eos eos_token""",

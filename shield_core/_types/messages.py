@@ -100,8 +100,8 @@ class Finish(Enum):
 
     UNKNOWN = auto()
     STOP = auto()  # The model ended the reply itself.
-    LIMIT = auto()
-    CONTEXT_FULL = auto()
+    LIMIT = auto()  # The output limit ended it, so a higher one may help.
+    CONTEXT_FULL = auto()  # The context window is full, so only a shorter request can help.
     INTERRUPTED = auto()  # The provider gave up, or disowns the reply.
     INVALID = auto()  # The provider checked the reply itself, and answered with an error.
     REFUSAL = auto()
