@@ -32,7 +32,7 @@ class ShieldedCall(Runnable[LanguageModelInput, Any]):
     model: BoundModel
     tools: Sequence[Any]
     tool_choice: Any
-    asks_for_usage: bool
+    is_agent_step: bool
     own_format: dict[str, Any] = field(default_factory=dict)  # The caller's kwargs for the native route.
     route: Literal["auto"] | Route = "auto"
 
@@ -47,7 +47,7 @@ class ShieldedCall(Runnable[LanguageModelInput, Any]):
             self.spec.check_model(info)
         info.other_tools, info.tool_choice = bool(self.tools), info.tool_choice or self.tool_choice
         transport = transport_to(model, messages, config)
-        transport.asks_for_usage = self.asks_for_usage
+        transport.asks_for_usage = not self.is_agent_step or self.spec.settings.token_budget is not None
         if self.route != "auto":
             transport.conversation.usual_route = self.route
         if self.own_format and self.route in ("auto", "native"):
@@ -88,7 +88,7 @@ class ShieldedCall(Runnable[LanguageModelInput, Any]):
 
     def _needs_run(self, config: RunnableConfig) -> bool:
         """Tell whether to add a run to the trace. An agent's step adds none, so that it looks as before."""
-        return not self.tools or "run_id" in config or not is_inside_run(config)
+        return not self.is_agent_step or "run_id" in config or not is_inside_run(config)
 
     def stream(
         self, input: LanguageModelInput, config: RunnableConfig | None = None, **kwargs: Any

@@ -143,12 +143,7 @@ class ShieldedChatModel(BaseChatModel, Shielded):
         model = BoundModel.of(self.inner).with_kwargs(kwargs)
         tools = self.bound_tools or model.kwargs.get("tools") or ()
         is_agent_step = bool(tools) or self.bound_tools is not None
-        call = partial(
-            ShieldedCall,
-            tools=tools,
-            tool_choice=self.bound_choice,
-            asks_for_usage=not is_agent_step or "token_budget" in options,
-        )
+        call = partial(ShieldedCall, tools=tools, tool_choice=self.bound_choice, is_agent_step=is_agent_step)
         configured = ensure_config(config).get("configurable", {}).get("output_schema")
         wanted = self.bound_format or kwargs.get("response_format")
         if configured is None and wanted in (None, {"type": "text"}):
@@ -311,6 +306,7 @@ class ShieldedChatModel(BaseChatModel, Shielded):
             raise ValueError("With tools, pass include_raw=True: the model's calls are in the raw message.")
         bound: Any = self.model_copy(update={"options": options}).bind_tools(tools, response_format=schema)
         if call := bound.bound._checked_call(None, bound.kwargs):
+            call.spec.check_model(call.model.describe(runs_tools=True))
             return RecordCall(**vars(call))
         inner: Any = self.inner
         return inner.with_structured_output(schema, include_raw=True, tools=tools, strict=True)  # type: ignore[no-any-return]

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from inspect import isfunction, ismethod
 from typing import Any
 
@@ -19,7 +19,6 @@ from shield_core._adapter import (
     Reply,
     Tool,
     ToolCall,
-    cached_per_object,
     logprobs_in,
     responses,
 )
@@ -209,20 +208,28 @@ def to_tool(given: Any) -> Tool:
             return Tool(given.name, {**given.args_schema, "title": given.name})
         if isinstance(given, tools.Tool) and not given.args_schema:  # It takes one text, under any key.
             return Tool(given.name)
-        return _from_base_tool(given, given.name, given.args_schema)
+        return _PydanticTool(given.name, given, rejects_invalid=True)
     if isinstance(given, type) or isfunction(given) or ismethod(given):
         return _from_code(given)
     return _from_definition(given)
 
 
-@cached_per_object
-def _from_base_tool(given: tools.BaseTool, name: str, own: Any) -> Tool:
+class _PydanticTool(Tool):
+    """Holds a `BaseTool` as its schema, and looks into it only if it is called. An agent may have dozens."""
+
+    @cached_property
+    def validator(self) -> Any:
+        given = self.schema
+        model = _arguments_model(given.args_schema, given.tool_call_schema)
+        return Tool(self.name, model or _from_definition(given).schema).validator
+
+
+@lru_cache(256)
+def _arguments_model(own: Any, sent: Any) -> type[BaseModel] | None:
     """Prefer the tool's own model: the one that is sent leaves out injected arguments, but validators too."""
-    sent: Any = given.tool_call_schema
     has_injected = getattr(own, "model_fields", {}).keys() != getattr(sent, "model_fields", {}).keys()
     chosen = sent if has_injected or own is None else own
-    is_usable = issubclass(chosen, BaseModel)  # It may be of Pydantic 1.
-    return Tool(name, chosen if is_usable else _from_definition(given).schema, rejects_invalid=True)
+    return chosen if issubclass(chosen, BaseModel) else None  # It may be of Pydantic 1.
 
 
 @lru_cache(256)

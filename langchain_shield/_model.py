@@ -277,16 +277,22 @@ def provider_of(model: object) -> Provider | None:
     return None
 
 
-@cached_per_object
 def _vendor_of(model: AnyRunnable, name: str) -> vendors.Vendor:
+    if provider := provider_of(model):
+        return _listed_vendor(
+            model, provider, name, provider.address and responses.at(model, provider.address)
+        )
     if _internals.is_configurable(model):  # No route can be ruled out before a call names the model.
         return vendors.Vendor()
-    if provider := provider_of(model):
-        return provider.vendor.serving(name, provider.address and responses.at(model, provider.address))
     if not isinstance(model, BaseChatModel):
         return vendors.UNKNOWN
     binds_tools = type(model).bind_tools is not BaseChatModel.bind_tools
     return vendors.unlisted(_stock_route(model), has_tools=binds_tools)
+
+
+@cached_per_object  # Not `lru_cache`, because a URL is slow to hash.
+def _listed_vendor(model: object, provider: Provider, name: str, address: object) -> vendors.Vendor:
+    return provider.vendor.serving(name, address)
 
 
 _MARKER = "a_field_to_look_for"

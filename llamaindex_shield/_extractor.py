@@ -14,12 +14,13 @@ from typing import Any, Unpack
 from llama_index.core.async_utils import run_jobs
 from llama_index.core.extractors import BaseExtractor
 from llama_index.core.llms import LLM
+from llama_index.core.llms.structured_llm import StructuredLLM
 from llama_index.core.schema import BaseNode, MetadataMode
 from pydantic import BaseModel, PrivateAttr, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from llamaindex_shield._program import present
-from llamaindex_shield._transport import LLMTransport, options_for, transport_for, unwrapped
+from llamaindex_shield._transport import LLMTransport, options_for, transport_for, unshielded
 from shield_core import Options
 from shield_core._adapter import (
     ChunkSize,
@@ -84,8 +85,10 @@ class ShieldExtractor(BaseExtractor):
         own = {name: value for name, value in options.items() if name not in BaseExtractor.model_fields}
         inherited: dict[str, Any] = {name: value for name, value in options.items() if name not in own}
         super().__init__(show_progress=show_progress, num_workers=num_workers, **inherited)
+        if isinstance(llm, StructuredLLM):
+            raise TypeError("Give the extractor a plain LLM, because each chunk needs a schema of its own.")
         model = transport_for(llm, "").describe()
-        self._llm, self._include_raw = unwrapped(llm), include_raw
+        self._llm, self._include_raw = unshielded(llm), include_raw
         self._spec, self._instruction, self._chunk_size = (
             OutputSpec(schema, options_for(llm, own), model),
             instruction,

@@ -28,7 +28,7 @@ from llamaindex_shield._agent import Step, tool_transport, with_error_results
 from llamaindex_shield._convert import to_tool
 from llamaindex_shield._program import Kwargs, ShieldProgram
 from llamaindex_shield._react import ACTION_INPUT, ShieldReActParser, is_truncated
-from llamaindex_shield._transport import LLMTransport, dispatcher, options_for, unwrapped
+from llamaindex_shield._transport import LLMTransport, dispatcher, options_for, unshielded
 from shield_core import Options
 from shield_core._adapter import (
     Outcome,
@@ -387,9 +387,15 @@ def shield(llm: LLM, **options: Unpack[Options]) -> ShieldedLLM:
     That covers `structured_predict`, `as_structured_llm`, `output_cls` and `chat_with_tools`, and with it
     an agent: no tool runs with truncated or invalid arguments.
     """
-    if isinstance(llm, StructuredLLM):  # It calls `structured_predict` on the LLM inside it.
-        buffered: Options = {**options, "partials": False}
-        return cast(ShieldedLLM, llm.model_copy(update={"llm": shield(llm.llm, **buffered)}))
     if not is_enabled(options):
-        return cast(ShieldedLLM, unwrapped(llm))  # It has the same methods, with looser types.
-    return ShieldedLLM(unwrapped(llm), options_for(llm, options))
+        return cast(ShieldedLLM, unshielded(llm))  # It has the same methods, with looser types.
+    own = options_for(llm, options)
+    return ShieldedLLM(shielded_within(unshielded(llm), own), own)
+
+
+def shielded_within(llm: LLM, options: Kwargs) -> LLM:
+    """Shield the LLM inside a `StructuredLLM`, whose own parser would pass a truncated reply off as whole."""
+    if not isinstance(llm, StructuredLLM) or unshielded(llm.llm) is not llm.llm:
+        return llm
+    inner = shielded_within(llm.llm, options)
+    return llm.model_copy(update={"llm": ShieldedLLM(inner, options | {"partials": False})})

@@ -12,7 +12,7 @@ from llama_index.core.types import BasePydanticProgram
 
 from llamaindex_shield import _internals
 from llamaindex_shield._convert import history_of, with_total_usage
-from llamaindex_shield._transport import LLMTransport, options_for, transport_for, unwrapped
+from llamaindex_shield._transport import LLMTransport, options_for, transport_for, unshielded
 from shield_core import Options
 from shield_core._adapter import (
     PER_CALL,
@@ -27,6 +27,8 @@ from shield_core._adapter import (
 )
 
 T = TypeVar("T")
+# What also holds for the requests of a `StructuredLLM`. The program's other options are about its own value.
+_LIMITS = ("max_repairs", "token_budget", "max_output_tokens", "strict", "include_previous_output")
 Schema = TypeVar("Schema")
 Kwargs = dict[str, Any]
 
@@ -48,8 +50,13 @@ class ShieldProgram(BasePydanticProgram[Any], Generic[T]):
         include_raw: bool = False,
         **options: Unpack[Options],
     ) -> None:
-        self.prompt, self._llm, self._include_raw = prompt, unwrapped(llm), include_raw
-        self._spec = OutputSpec(output_cls, options_for(llm, options), transport_for(llm, "").describe())
+        from llamaindex_shield._llm import shielded_within  # Late, because that module imports this one.
+
+        own = options_for(llm, options)
+        self.prompt, self._llm, self._include_raw = prompt, unshielded(llm), include_raw
+        self._spec = OutputSpec(output_cls, own, transport_for(llm, "").describe())
+        if self._spec.is_enabled:
+            self._llm = shielded_within(self._llm, {name: own[name] for name in _LIMITS if name in own})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         migrate_parser(state)

@@ -9,7 +9,6 @@ from llama_index.core.instrumentation import get_dispatcher  # type: ignore[attr
 from llama_index.core.instrumentation.events import BaseEvent
 from llama_index.core.llms import LLM, ChatMessage
 from llama_index.core.llms.function_calling import FunctionCallingLLM
-from llama_index.core.llms.structured_llm import StructuredLLM
 
 from llamaindex_shield import _internals
 from llamaindex_shield._convert import ChunkAccumulator, body_of, role_of, to_reply
@@ -102,20 +101,17 @@ class ShieldEvent(BaseEvent):
         return "ShieldEvent"
 
 
-def unwrapped(llm: LLM) -> LLM:
-    """Return the client inside any `shield(llm)` or `as_structured_llm`, which would hide its raw reply."""
+def unshielded(llm: LLM) -> LLM:
+    """Return the LLM inside any `shield(llm)`, so that no reply is checked twice."""
     if not isinstance(llm, LLM):
         raise TypeError(f"Expected a LlamaIndex LLM, not {type(llm).__name__}.")
-    if inner := getattr(type(llm), "_shielded_llm", None):
-        return unwrapped(inner(llm))
-    return unwrapped(llm.llm) if isinstance(llm, StructuredLLM) else llm
+    inner = getattr(type(llm), "_shielded_llm", None)
+    return unshielded(inner(llm)) if inner else llm
 
 
 def options_for(llm: LLM, own: Mapping[str, Any]) -> dict[str, Any]:
     """Return an entry point's options, with the safety options of an LLM that is already shielded."""
-    if hasattr(type(llm), "_shielded_llm"):
-        return with_safety_options(vars(llm)["options"], own)
-    return options_for(llm.llm, own) if isinstance(llm, StructuredLLM) else dict(own)
+    return with_safety_options(None if unshielded(llm) is llm else vars(llm)["options"], own)
 
 
 class LlamaIndexTransport(Transport):
@@ -307,7 +303,7 @@ def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
 
 def transport_for(llm: LLM, text: str, kwargs: dict[str, Any] | None = None) -> LLMTransport:
     """Return a transport whose whole prompt is this text."""
-    llm = unwrapped(llm)
+    llm = unshielded(llm)
     return LLMTransport(llm, [ChatMessage(text)] if llm.metadata.is_chat_model else text, kwargs or {})
 
 

@@ -27,7 +27,7 @@ class Shared(NamedTuple):
 def settle(
     spec: OutputSpec, history: History, given: Mapping[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return a call's options, and the other meaning of each that may be the application's own."""
+    """Return a call's options. For each that may or may not be ours, also return the value not chosen."""
     options = {name: value.value if isinstance(value, Shared) else value for name, value in given.items()}
     other_meanings: dict[str, Any] = {}
     source = options.pop("source", None)
@@ -44,7 +44,7 @@ def settle(
 
 
 def _may_be_a_label(source: Any, history: History) -> bool:
-    """Tell "web", which may name a channel, from a document: that has several words, and is in a message."""
+    """Tell whether the source may be a label, such as "web". A document has several words, in a message."""
     text = text_of(source) or ""
     is_document = len(text.split(maxsplit=1)) > 1 and text.strip() in history.source
     pages = source if isinstance(source, list | tuple) else [source]

@@ -101,7 +101,7 @@ class ModelFacts:
 
 @cached_per_object
 def facts_about(handle: object) -> ModelFacts:
-    """Return what is known of a model. Callers often wrap one anew for each call, so no wrapper keeps it."""
+    """Return what is known of a model. It is kept by model, since callers often wrap one for each call."""
     return ModelFacts()
 
 

@@ -61,7 +61,7 @@ class RequestSender:
         self.highest_limit = model.highest_limit if model.limit_can_change else 0
         self.rejected_limit: int | None = None
         self.few_shot = NO_FEW_SHOT
-        self._has_shown_example = not spec.settings.instructions  # Then the caller's own prompt may.
+        self._has_shown_example = not spec.settings.instructions  # The caller's prompt may show it.
 
     @property
     def route(self) -> Route:

@@ -52,7 +52,7 @@ class Request:
         return self.instructions, self.examples, self.chunk, self.wire if self.route == "tool" else None
 
     def continues(self, earlier: "Request", turns: int) -> bool:
-        """Tell whether this request, up to that many turns, is just what an earlier request was."""
+        """Tell whether an earlier request was just this one, with only the first `turns` of its turns."""
         return (earlier.prefix, earlier.turns) == (self.prefix, self.turns[:turns])
 
 

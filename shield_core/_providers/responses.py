@@ -159,7 +159,8 @@ def finish_reason_in(*bodies: Any) -> str | None:
             return "refusal"
         for path in _possible(body, FINISH_PATHS):
             reason = at(body, path)
-            if (path, reason) != ("normalized_finish_reason", "other"):  # LangChain does not know the word.
+            # LangChain writes "other" for any finish reason that it does not know.
+            if (path, reason) != ("normalized_finish_reason", "other"):
                 reasons.append(reason)
         if _has_unknown_gemini_reason(body):
             reasons.append("other")

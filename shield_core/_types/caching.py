@@ -11,6 +11,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def cached_per_object(function: Function) -> Function:
     """Keep a result for as long as the first argument lives, and the others stay the same.
 
+    A change to the first argument goes unnoticed, so pass whatever may change as a further argument.
     The result must not refer to the first argument, which would then never be freed.
     """
     by_id: dict[int, tuple[tuple[object, ...], Any]] = {}

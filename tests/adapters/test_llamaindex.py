@@ -218,11 +218,11 @@ def test_oversized_stream_still_gives_a_record():
 @pytest.mark.parametrize(
     "ask",
     [
-        lambda llm: clients.ask(llm),
-        lambda llm: ShieldExtractor(llm, Invoice).extract_document(clients.PROMPT),
-        lambda llm: shield(llm).complete(clients.PROMPT).raw,
+        clients.ask,
+        lambda llm: shield(llm).complete("Read.").raw,
+        lambda llm: shield(llm).structured_predict(Invoice, PROMPT, text="Acme"),
     ],
-    ids=["program", "extractor", "shield"],
+    ids=["program", "shield", "structured_predict"],
 )
 def test_a_structured_llm_does_not_hide_a_truncated_reply(server, client, ask):
     server.script(answer(TRUNCATED, "length"), answer(GOOD))
@@ -236,3 +236,16 @@ def test_the_checks_of_a_shield_inside_a_structured_llm_stay_on(server):
     for ask in (lambda: clients.ask(llm), lambda: shield(llm).complete(clients.PROMPT)):
         with pytest.raises(ShieldRepairError, match="A check rejected"):
             ask()
+
+
+def test_a_structured_llm_keeps_its_schema_and_its_prompt(server, llm):
+    server.script(answer(BAD), answer(GOOD))
+    structured = llm.as_structured_llm(Invoice, system_prompt="Amounts are in cents.")
+    assert ShieldProgram.from_defaults(None, "{text}", llm=structured)(text="Acme") == INVOICE.model_dump()
+    assert all("Amounts are in cents." in body.text for body in server.sent)
+    assert structured.llm is llm
+
+
+def test_an_extractor_takes_no_structured_llm(llm):
+    with pytest.raises(TypeError, match="plain LLM"):
+        ShieldExtractor(llm.as_structured_llm(Invoice), Invoice)

@@ -5,6 +5,7 @@ import pickle
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.structured_output import ProviderStrategy
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_core.caches import InMemoryCache
 from langchain_core.globals import set_llm_cache
@@ -14,7 +15,7 @@ from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 from pydantic import BaseModel, Field
 
-from langchain_shield import shield
+from langchain_shield import RunnableWithRepair, ShieldExtractor, shield
 from langchain_shield.testing import ScriptedChatModel, tool_call
 from shield_core._adapter import OutputSpec
 from tests.agents.test_langchain_history import DONE, PAID, lots, pay
@@ -121,11 +122,18 @@ def test_real_client_copies_and_keeps_its_key_out_of_sight():
     assert "sk-secret" not in repr(model) + str(model.to_json())
 
 
-@pytest.mark.parametrize(("schema", "last"), [(None, DONE), (Invoice, answer(GOOD))])
-def test_agents_step_adds_no_run_to_the_trace(server, schema, last):
+@pytest.mark.parametrize(
+    ("tools", "schema", "replies"),
+    [
+        (Bank().tools, None, [pay(), DONE]),
+        (Bank().tools, Invoice, [pay(), answer(GOOD)]),
+        ([], ProviderStrategy(Invoice), [GOOD]),
+    ],
+)
+def test_agents_step_adds_no_run_to_the_trace(server, tools, schema, replies):
     async def names(model):
-        server.script(pay(), last)
-        events = create_agent(model, Bank().tools, response_format=schema).astream_events({"messages": [ASK]})
+        server.script(*replies)
+        events = create_agent(model, tools, response_format=schema).astream_events({"messages": [ASK]})
         return [each["name"] async for each in events if each["event"].endswith("_start")]
 
     model = connect("lc-openai", server)
@@ -184,3 +192,24 @@ def test_new_tools_replace_an_earlier_tool_choice_and_keep_other_settings(server
     first.bind_tools(Bank().tools[:1]).invoke(ASK)
     (body,) = server.sent
     assert (body.tools, body.get("tool_choice"), body["seed"]) == (["pay"], None, 7)
+
+
+def test_an_address_that_is_set_later_counts(server):
+    model = connect("lc-litellm", server)
+    model.api_base = None
+    runnable = RunnableWithRepair(model, Invoice)
+    model.api_base = server.url  # A local server may report a truncated reply as "stop".
+    server.script(Say('{"vendor": "Acme", "total": 12}', usage=(7, 100)), GOOD)
+    assert runnable.invoke(ASK) == INVOICE
+
+
+def test_a_route_that_does_not_exist_raises_before_any_call(server):
+    model = shield(connect("lc-anthropic", server), route="json_mode")
+    with pytest.raises(ValueError, match="no 'json_mode' route"):
+        model.with_structured_output(Invoice, tools=Bank().tools, include_raw=True)
+
+
+def test_an_extractor_takes_no_call_to_a_bound_tool_for_its_value(server):
+    server.script(Say(calls=(("pay", '{"vendor": "Other", "total": 1}'),)), GOOD)
+    model = connect("lc-openai", server).bind_tools(Bank().tools)
+    assert ShieldExtractor(model, Invoice).invoke(ASK) == INVOICE
