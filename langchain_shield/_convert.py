@@ -220,16 +220,16 @@ class _PydanticTool(Tool):
     @cached_property
     def validator(self) -> Any:
         given = self.schema
-        model = _arguments_model(given.args_schema, given.tool_call_schema)
-        return Tool(self.name, model or _from_definition(given).schema).validator
+        tool = _from_models(self.name, given.args_schema, given.tool_call_schema)
+        return (tool or Tool(self.name, _from_definition(given).schema)).validator
 
 
 @lru_cache(256)
-def _arguments_model(own: Any, sent: Any) -> type[BaseModel] | None:
-    """Prefer the tool's own model: the one that is sent leaves out injected arguments, but validators too."""
+def _from_models(name: str, own: Any, sent: Any) -> Tool | None:
+    """Describe a tool by its own model, if that has no injected arguments. The sent one lacks validators."""
     has_injected = getattr(own, "model_fields", {}).keys() != getattr(sent, "model_fields", {}).keys()
     chosen = sent if has_injected or own is None else own
-    return chosen if issubclass(chosen, BaseModel) else None  # It may be of Pydantic 1.
+    return Tool(name, chosen) if issubclass(chosen, BaseModel) else None  # It may be of Pydantic 1.
 
 
 @lru_cache(256)

@@ -263,8 +263,9 @@ def agent_schemas() -> dict[str, type]:
 
 def has_subagents(tools: Sequence[Any]) -> bool:
     """Tell whether one of the tools is the one with which deepagents starts a sub-agent."""
-    tasks = (tool for tool in tools if isinstance(tool, BaseTool) and tool.name == "task")
-    return any("subagent_type" in tool.args for tool in tasks)
+    return any(
+        isinstance(tool, BaseTool) and tool.name == "task" and "subagent_type" in tool.args for tool in tools
+    )
 
 
 def _warn_of_change(part: str, effect: str) -> None:

@@ -34,7 +34,7 @@ from langchain_shield._convert import (
     unwrapped,
 )
 from langchain_shield._internals import ANSWER_RECEIPT, CALL_ITEM_IDS, FREEFORM_ARGUMENT
-from shield_core._adapter import Reply, Request, Route, ToolCall, Turn, responses, vendors
+from shield_core._adapter import Reply, Request, Route, ToolCall, Turn, vendors
 
 AnyMessage = TypeVar("AnyMessage", bound=BaseMessage)
 _BLOCK_FORM_KEYS = ("output_version", "model_provider")
@@ -79,10 +79,12 @@ class Conversation:
 
     def record(self, request: Request, reply: Reply) -> None:
         self.exchanges.append((request, reply))
+        if (message := reply.raw) is None:
+            return
         # Behind an alias or a router, only the reply names the model.
-        name = responses.at(reply.raw, "response_metadata.model_name")
+        name = message.response_metadata.get("model_name")
         self.binds_thinking |= isinstance(name, str) and vendors.binds_thinking(name)
-        self.wants_reasoning |= bool(responses.at(reply.raw, "additional_kwargs.reasoning_content"))
+        self.wants_reasoning |= bool(message.additional_kwargs.get("reasoning_content"))
 
     def asks_for_whole_value(self, request: Request) -> bool:
         """Tell whether the request has the caller's schema, and not that of a part."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel, BaseLanguageModel
@@ -113,7 +113,7 @@ class BoundModel:
         inner = BoundModel.of(_internals.configure(self.model, config)).with_kwargs(self.kwargs)
         return replace(inner, wrappers=(*inner.wrappers, *self.wrappers)).configured(config)
 
-    @cached_property
+    @property
     def fields(self) -> dict[str, Any]:
         """The model's settings. Asking a configurable model for an attribute would build it too early."""
         return vars(self.model) if isinstance(self.model, BaseLanguageModel) else {}

@@ -99,6 +99,7 @@ class ChunkRecorder(BaseCallbackHandler):
     """
 
     run_inline = ignore_chain = True
+    ignore_chat_model = True  # Otherwise LangChain writes the whole history out as text, for `on_llm_start`.
 
     def __init__(self) -> None:
         self._accumulators: dict[UUID, ChunkAccumulator] = {}  # For each run of this request that streamed.
@@ -108,9 +109,6 @@ class ChunkRecorder(BaseCallbackHandler):
         """Return the config for a new request."""
         self._accumulators, self._merged = {}, {}
         return with_handler(config, self)
-
-    def on_chat_model_start(self, *args: Any, **kwargs: Any) -> None:
-        """Do nothing. For a handler without this method, LangChain writes the whole history out as text."""
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, chunk: Any = None, **kwargs: Any) -> None:
         if isinstance(chunk, ChatGenerationChunk):
@@ -151,6 +149,8 @@ def _call_to_check(given: ToolCall, merged: Sequence[ToolCall], written: Sequenc
 
 class GraphStream(ChunkRecorder):
     """Passes on to `stream_mode="messages"` only the chunks that the loop lets through."""
+
+    ignore_chat_model = False
 
     def __init__(self, call: Run[Outcome], streams: list[Any], *, wants_value: bool) -> None:
         super().__init__()
