@@ -14,14 +14,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import BaseModel
 
 from shield_core import Usage
-from shield_core._adapter import (
-    Message,
-    Reply,
-    Tool,
-    ToolCall,
-    logprobs_in,
-    responses,
-)
+from shield_core._adapter import Message, Reply, Tool, ToolCall, logprobs_in, responses
 
 Block = dict[str, Any]
 

@@ -279,9 +279,8 @@ def provider_of(model: object) -> Provider | None:
 
 def _vendor_of(model: AnyRunnable, name: str) -> vendors.Vendor:
     if provider := provider_of(model):
-        return _listed_vendor(
-            model, provider, name, provider.address and responses.at(model, provider.address)
-        )
+        address = provider.address and responses.at(model, provider.address)
+        return _listed_vendor(model, provider, name, address)
     if _internals.is_configurable(model):  # No route can be ruled out before a call names the model.
         return vendors.Vendor()
     if not isinstance(model, BaseChatModel):

@@ -145,8 +145,7 @@ def stream(
     call: Run[T], transport: Transport, *, streaming: bool = True
 ) -> Generator[Preview | T, None, None]:
     """Yield any previews, and then the outcome."""
-    if call.checks:
-        refuse_async(call.checks)
+    refuse_async(call.checks)
     stepper = _Stepper(call)
     try:
         for step in stepper.steps():

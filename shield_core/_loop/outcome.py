@@ -65,7 +65,7 @@ def conclude(
     """Emit the call's last event, and return its outcome. The last two arguments are for its error."""
     log, result = call.log, attempt.result
     if advice is None:
-        advice = "Allow more output tokens." if result.kind and attempt.hit_limit else ""
+        advice = "Allow more output tokens." if attempt.hit_limit else ""
     # An agent's clean steps get no event, since they would dilute the repair rate.
     if result.json is not None or result.kind or result.repairs or len(log.attempts) > 1:
         yield log.event("repair.failed" if result.kind else "repair.success", attempt.route, attempt)

@@ -44,9 +44,6 @@ class OutputSpec:
     settings: Settings
     validator: Validator
     example: Example
-    is_enabled: bool
-    is_private: bool  # No reply may be quoted, to the model or in an error.
-    grounds: bool
     _instructions: dict[tuple[str | None, bool], str] = field(repr=False)
     few_shot: FewShot = NO_FEW_SHOT  # Empty if a function chooses the examples for each call.
     wants_value: bool = True  # False if the reply goes to the caller as it is: as tool calls, or as text.
@@ -56,8 +53,6 @@ class OutputSpec:
         """Check the schema and the options, so that a mistake raises before any request is made."""
         settings, validator = settings_from(options), validator_for(schema)
         vars(self).update(schema=schema, settings=settings, validator=validator, _instructions={})
-        vars(self).update(is_enabled=settings.enabled, is_private=not settings.include_previous_output)
-        vars(self).update(grounds=settings.grounded or validator.has_grounded_fields)
         vars(self).update(example=self._chosen_example())
         if not (settings.few_shot is None or callable(settings.few_shot)):
             vars(self).update(few_shot=FewShot.of(settings.few_shot, self.example_data))
@@ -138,6 +133,19 @@ class OutputSpec:
     @property
     def value_type(self) -> Any:
         return Any if self.schema is None or isinstance(self.schema, dict) else self.schema
+
+    @property
+    def is_enabled(self) -> bool:
+        return self.settings.enabled
+
+    @property
+    def is_private(self) -> bool:
+        """Whether no reply may be quoted, to the model or in an error."""
+        return not self.settings.include_previous_output
+
+    @property
+    def grounds(self) -> bool:
+        return self.settings.grounded or self.validator.has_grounded_fields
 
     @property
     def adds_instructions(self) -> bool:

@@ -142,7 +142,7 @@ def may_be_truncated(finish_reason: object) -> bool:
 
 def most_telling(*reasons: object) -> str | None:
     """Return the first of a reply's finish reasons that reports trouble, or else the first known one."""
-    names = {str(getattr(reason, "name", reason)): None for reason in reasons if reason}
+    names = [str(getattr(reason, "name", reason)) for reason in reasons if reason]
     return min(names, key=_rank, default=None)
 
 

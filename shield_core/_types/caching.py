@@ -1,4 +1,4 @@
-"""Caches what is known of a framework's object, such as a model or a tool. Those are not hashable."""
+"""Caches what is known of a framework's object, such as a model, which is not hashable."""
 
 import weakref
 from collections.abc import Callable
